@@ -1,0 +1,5 @@
+import sys
+
+from mempool._cli import main
+
+sys.exit(main())
