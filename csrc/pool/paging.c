@@ -1,0 +1,98 @@
+#include "pool/paging.h"
+
+#include <string.h>
+
+#include "backend/host.h"
+#include "backend/os.h"
+
+#define NUMPY_HUGE_SIZE (4 * MP_MIB) /* NumPy asks for huge pages from here up */
+#define WITNESS_SPACING (256 * MP_KIB) /* examinations cost system calls */
+#define SMALLEST_EXAMINED (32 * MP_KIB)
+
+enum { SAMPLES = 8, SAMPLE_BYTES = 4096, MOST_CONFIDENCE = 4, MOST_WRONG_GUESSES = 64 };
+
+/* Inside a huge page everything is resident, so only contents show what was touched. A page
+ * filled with zeros passes for untouched, which errs toward NumPy's own behaviour. */
+static bool was_written(uintptr_t page) {
+    unsigned char bytes[SAMPLE_BYTES];
+    return mp_os_is_resident(page) && mp_os_peek(bytes, page, sizeof bytes) &&
+           (bytes[0] || memcmp(bytes, bytes + 1, sizeof bytes - 1));
+}
+
+/* Whether at least `needed` sampled pages pass. Steps of the golden ratio cover the block
+ * evenly, without falling in with any stride of the program's. */
+static bool enough_pages(const mp_extent *block, bool (*passes)(uintptr_t), int needed) {
+    size_t page_size = mp_os_page_size();
+    mp_range pages = mp_inner(block->range, page_size);
+    size_t count = mp_length(pages) / page_size;
+    if (!count) return true;
+    uint16_t fraction = 0;
+    for (int left = SAMPLES; needed > 0 && needed <= left; left--) {
+        fraction += 40503;
+        needed -= passes(pages.start + (count * fraction >> 16) * page_size);
+    }
+    return needed == 0;
+}
+
+static bool is_dense(const mp_extent *block) {
+    return enough_pages(block, was_written, SAMPLES * 3 / 4);
+}
+
+/* Each wrong guess costs more confidence than the last, so that a program that mixes dense and
+ * sparse blocks wastes an ever smaller share. */
+static void examine_witness(mp_paging *paging) {
+    if (is_dense(paging->witness)) {
+        if (paging->confidence < MOST_CONFIDENCE) paging->confidence++;
+    } else if (paging->witness_speculated) {
+        paging->confidence -= 2 + paging->wrong_guesses;
+        if (paging->wrong_guesses < MOST_WRONG_GUESSES) paging->wrong_guesses++;
+    }
+    paging->witness = NULL;
+}
+
+static bool may_be_huge(size_t size, bool zeroed) {
+    mp_huge_pages mode = mp_host_huge_pages();
+    return mode == MP_HUGE_ALLOWED ||
+           (mode == MP_HUGE_EXCEPT_FOR_ZEROS && !(zeroed && size >= NUMPY_HUGE_SIZE));
+}
+
+bool mp_paging_speculates(mp_paging *paging, size_t size, bool zeroed, size_t committed) {
+    if (!may_be_huge(size, zeroed)) return false;
+    if (paging->witness) examine_witness(paging);
+    /* A program with only a few small arrays should not pay for a whole granule. */
+    return paging->confidence > 0 && committed + size >= MP_GRANULE / 2;
+}
+
+void mp_paging_grew(mp_paging *paging, mp_extent *block, mp_range fresh, bool speculated) {
+    size_t size = mp_length(block->range);
+    if (may_be_huge(size, block->zeroed) && (speculated || size >= NUMPY_HUGE_SIZE)) {
+        /* Under NumPy, a block's first page is always small. */
+        if (!speculated) fresh.start = mp_max(fresh.start, block->range.start + 1);
+        mp_range huge = mp_inner(fresh, MP_GRANULE);
+        if (mp_length(huge)) mp_os_advise_huge(huge.start, mp_length(huge), true);
+    }
+    block->unproven = true;
+    paging->growth_since_witness += mp_length(fresh);
+    if (paging->growth_since_witness < WITNESS_SPACING) return;
+    paging->growth_since_witness = 0;
+    paging->witness = block;
+    paging->witness_speculated = speculated;
+}
+
+static bool released_lately(mp_paging *paging, uintptr_t start) {
+    for (int i = 0; i < MP_REMEMBERED_RELEASES; i++)
+        if (paging->released[i] == start) return true;
+    paging->released[paging->release_count++ % MP_REMEMBERED_RELEASES] = start;
+    return false;
+}
+
+/* Caching a barely touched block would let later owners make it resident bit by bit. A loop
+ * that keeps asking for the same one is spared the system calls, as it is by malloc. */
+bool mp_paging_worth_caching(mp_paging *paging, const mp_extent *block) {
+    size_t size = mp_length(block->range);
+    if (block == paging->witness) examine_witness(paging);
+    if (block->zeroed && size >= MP_GIANT) paging->giant_zeros_get_filled = is_dense(block);
+    if (size < SMALLEST_EXAMINED || enough_pages(block, mp_os_is_resident, SAMPLES / 2))
+        return true;
+    return size < MP_GIANT && released_lately(paging, block->range.start);
+}

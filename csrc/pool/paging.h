@@ -1,0 +1,40 @@
+/* Decides where host memory gets huge pages, and which freed blocks are worth caching.
+ *
+ * A huge page is far quicker to fault in and to use than the small pages that it replaces, but
+ * one touch makes all of it resident. So by default a block gets just what NumPy would give it:
+ * huge pages inside large blocks. Only while the program is seen to fill its new blocks do we
+ * "speculate", and grow by whole huge pages whatever the size of the block. */
+#ifndef MP_PAGING_H
+#define MP_PAGING_H
+
+#include "pool/extent.h"
+
+/* From here up, malloc maps every block afresh, so an untouched page has never cost anything. */
+#define MP_GIANT (32 * MP_MIB)
+
+enum { MP_REMEMBERED_RELEASES = 4 };
+
+typedef struct {
+    int confidence; /* speculate while positive */
+    int wrong_guesses;
+    const mp_extent *witness; /* the live block that will be examined next */
+    bool witness_speculated;
+    size_t growth_since_witness;
+    bool giant_zeros_get_filled;
+    uintptr_t released[MP_REMEMBERED_RELEASES];
+    unsigned release_count;
+} mp_paging;
+
+/* Called before the heap takes vacant memory for a block. */
+bool mp_paging_speculates(mp_paging *paging, size_t size, bool zeroed, size_t committed);
+/* Called after: `fresh` is the memory that was vacant. */
+void mp_paging_grew(mp_paging *paging, mp_extent *block, mp_range fresh, bool speculated);
+
+static inline bool mp_paging_wants_vacant_zeros(const mp_paging *paging, size_t size) {
+    return size >= MP_GIANT && !paging->giant_zeros_get_filled;
+}
+
+/* Called as a block is freed, if it is unproven. False means that it holds little memory. */
+bool mp_paging_worth_caching(mp_paging *paging, const mp_extent *block);
+
+#endif

@@ -1,0 +1,67 @@
+/* The pool: a caching allocator for one device. Every function is safe on any thread and after
+ * fork, reports failure by its result, and never prints. */
+#ifndef MP_POOL_H
+#define MP_POOL_H
+
+#include "backend/backend.h"
+
+#define MP_ALIGNMENT ((size_t)64) /* of every block */
+#define MP_MAX_ALIGNMENT MP_GIB
+#define MP_MAX_SIZE ((size_t)1 << 46) /* larger requests fail at once */
+#define MP_NO_LIMIT SIZE_MAX
+
+typedef struct mp_pool mp_pool;
+
+typedef enum {
+    MP_OK,
+    MP_NO_MEMORY, /* past the limit, or refused by the system */
+    MP_FOREIGN,   /* the address is outside the pool */
+    MP_NOT_LIVE,  /* the address is inside, but no live block starts there */
+} mp_status;
+
+/* Usage is in bytes as requested. A resize counts as one deallocation and one allocation. */
+typedef struct {
+    size_t allocation_count, deallocation_count;
+    size_t current_usage, peak_usage;
+    size_t total_allocated, total_deallocated;
+    size_t memcpy_count, memset_count;
+    size_t reserved_bytes, cached_bytes;
+    size_t reuse_count, failure_count;
+} mp_stats;
+
+/* Optional, and done on first use otherwise. It is quickest before the process has threads. */
+void mp_initialize(void);
+
+/* A pool starts with one reference, and its blocks die with the last. NULL on failure. */
+mp_pool *mp_pool_create(const mp_backend *backend);
+void mp_pool_retain(mp_pool *pool);
+void mp_pool_release(mp_pool *pool);
+
+/* NULL on failure. `alignment` is a power of two. */
+void *mp_alloc(mp_pool *pool, size_t size);
+void *mp_alloc_zeroed(mp_pool *pool, size_t size);
+void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment);
+/* On failure the block and its contents are as they were. */
+mp_status mp_resize(mp_pool *pool, void **block, size_t size);
+mp_status mp_free(mp_pool *pool, void *block);
+
+bool mp_pool_owns(mp_pool *pool, const void *address);
+size_t mp_pool_limit(mp_pool *pool);
+void mp_pool_set_limit(mp_pool *pool, size_t limit);
+/* Gives cached memory back to the system, and returns how much. */
+size_t mp_pool_trim(mp_pool *pool);
+/* NULL, or the first invariant found broken. */
+const char *mp_pool_check(mp_pool *pool);
+
+/* Counted for `pool`, which may be NULL, and for its device. */
+void mp_copy(const mp_backend *backend, mp_pool *pool, void *to, const void *from, size_t size);
+void mp_fill(const mp_backend *backend, mp_pool *pool, void *to, int byte, size_t size);
+
+/* A reset keeps current usage, and lowers the peak to it. */
+mp_stats mp_pool_stats(mp_pool *pool);
+void mp_pool_reset_stats(mp_pool *pool);
+/* Over all pools, past and present, of one device or, given NULL, of every device. */
+mp_stats mp_device_stats(const mp_backend *backend);
+void mp_reset_all_stats(void);
+
+#endif

@@ -1,0 +1,113 @@
+/* The life of pools: creation, trimming, fork and destruction. */
+#include <stdlib.h>
+
+#include "pool/janitor.h"
+#include "pool/thread_cache.h"
+
+pthread_mutex_t mp_registry_lock = PTHREAD_MUTEX_INITIALIZER;
+struct mp_pool_list mp_pools;
+
+size_t mp_pool_trim_locked(mp_pool *pool) {
+    size_t before = mp_pool_reserved_bytes(pool);
+    mp_thread_caches_flush(pool);
+    mp_slabs_sweep(&pool->slabs, &pool->heap, true);
+    mp_heap_release(&pool->heap, SIZE_MAX);
+    mp_heap_forget_peak(&pool->heap);
+    return mp_excess(before, mp_pool_reserved_bytes(pool));
+}
+
+size_t mp_pool_trim(mp_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    size_t released = mp_pool_trim_locked(pool);
+    pthread_mutex_unlock(&pool->lock);
+    return released;
+}
+
+void mp_trim_all_pools(void) {
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        pthread_mutex_lock(&pool->lock);
+        mp_pool_trim_locked(pool);
+        mp_space_unreserve(&pool->heap.space, true);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+}
+
+/* With the caches empty, neither process will copy idle pages, and neither needs the janitor
+ * until it next calls a pool. So Python finds no thread of ours to warn about. */
+static void before_fork(void) {
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    mp_janitor_stop_locked();
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        pthread_mutex_lock(&pool->lock);
+        mp_pool_trim_locked(pool);
+        pool->watched = false;
+    }
+    mp_ledgers_lock();
+}
+
+static void after_fork(bool in_child) {
+    mp_pool *pool;
+    mp_ledgers_unlock();
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        if (in_child) mp_thread_caches_detach(pool, true);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    if (in_child) mp_janitor_reset();
+    pthread_mutex_unlock(&mp_registry_lock);
+}
+
+static void after_fork_in_parent(void) { after_fork(false); }
+static void after_fork_in_child(void) { after_fork(true); }
+
+static void initialize(void) {
+    mp_ledgers_initialize();
+    mp_thread_caches_initialize();
+    mp_janitor_reset();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+void mp_initialize(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize);
+}
+
+mp_pool *mp_pool_create(const mp_backend *backend) {
+    mp_initialize();
+    mp_ledger *device = mp_ledger_of(backend);
+    mp_pool *pool = device ? calloc(1, sizeof *pool) : NULL;
+    if (!pool || !mp_heap_init(&pool->heap, backend)) {
+        free(pool);
+        return NULL;
+    }
+    pool->ledger = (mp_ledger){.limit = MP_NO_LIMIT, .parent = device};
+    pool->references = 1;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_INSERT_HEAD(&mp_pools, pool, among_pools);
+    pthread_mutex_unlock(&mp_registry_lock);
+    return pool;
+}
+
+void mp_pool_retain(mp_pool *pool) { pool->references++; }
+
+void mp_pool_release(mp_pool *pool) {
+    if (--pool->references) return;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_REMOVE(pool, among_pools);
+    pthread_mutex_lock(&pool->lock);
+    mp_thread_caches_detach(pool, false);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&mp_registry_lock);
+
+    size_t abandoned = pool->ledger.counts.current_usage;
+    if (abandoned)
+        mp_ledger_record(&pool->ledger, mp_own_tab(), &(mp_stats){.total_deallocated = abandoned});
+    mp_slabs_destroy(&pool->slabs);
+    mp_heap_destroy(&pool->heap);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}

@@ -1,0 +1,151 @@
+#include "pool/slab.h"
+
+#include <stdlib.h>
+
+#include "backend/os.h"
+
+_Atomic(mp_slab_entry *) mp_slab_map[MP_SLAB_MAP_SIZE];
+
+enum { SWEEPS_UNTIL_IDLE = 2 };
+
+/* Leaves are mapped, not allocated, so that only the entries in use take memory. They are shared
+ * by all pools and never freed. */
+static mp_slab_entry *map_entry(uintptr_t start) {
+    uintptr_t number = start >> MP_SLAB_BITS;
+    if (number / MP_SLAB_MAP_SIZE >= MP_SLAB_MAP_SIZE) return NULL;
+    _Atomic(mp_slab_entry *) *root = &mp_slab_map[number / MP_SLAB_MAP_SIZE];
+    mp_slab_entry *leaf = *root;
+    if (!leaf) {
+        size_t size = MP_SLAB_MAP_SIZE * sizeof *leaf;
+        mp_slab_entry *mapped = (mp_slab_entry *)mp_os_map(size, mp_os_page_size());
+        if (!mapped) return NULL;
+        if (atomic_compare_exchange_strong(root, &leaf, mapped)) leaf = mapped;
+        else mp_os_unmap((uintptr_t)mapped, size);
+    }
+    return &leaf[number % MP_SLAB_MAP_SIZE];
+}
+
+static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned size_class) {
+    size_t slot_size = mp_class_size(size_class), count = MP_SLAB_SIZE / slot_size;
+    /* One more tag, always 0, answers for the unused end of the slab. */
+    mp_slab *slab = calloc(1, sizeof *slab + (count + 1) * sizeof slab->tags[0]);
+    if (!slab) return NULL;
+    mp_block block = mp_heap_take(heap, (mp_shape){MP_SLAB_SIZE, MP_SLAB_SIZE, 0}, MP_FOR_ANYTHING);
+    mp_slab_entry *entry = block.extent ? map_entry(block.extent->range.start) : NULL;
+    if (!entry) {
+        if (block.extent) mp_heap_give(heap, block.extent);
+        free(slab);
+        return NULL;
+    }
+    block.extent->requested = 0;
+    slab->owner = slabs;
+    slab->extent = block.extent;
+    slab->size_class = (uint16_t)size_class;
+    slab->slot_size = (uint32_t)slot_size;
+    slab->slot_count = (uint16_t)count;
+    slab->reciprocal = (uint32_t)(UINT32_MAX / slot_size + 1);
+    slab->first_fresh = mp_length(block.fresh) ? 0 : slab->slot_count;
+    for (size_t slot = 0; slot < count; slot += 64)
+        slab->free_slots[slot / 64] = ~0ull >> mp_excess(slot + 64, count);
+    LIST_INSERT_HEAD(&slabs->with_room[size_class], slab, in_class);
+    slabs->count++;
+    *entry = slab;
+    return slab;
+}
+
+static void forget(mp_slab *slab) {
+    *map_entry(slab->extent->range.start) = NULL;
+    LIST_REMOVE(slab, in_class);
+    free(slab);
+}
+
+static void dissolve(mp_slabs *slabs, mp_heap *heap, mp_slab *slab) {
+    mp_extent *extent = slab->extent;
+    slabs->released_bytes -=
+        (size_t)__builtin_popcount(slab->released) * heap->space.backend->page_size;
+    slabs->count--;
+    if (slab->released) extent->unproven = true;
+    forget(slab);
+    mp_heap_give(heap, extent);
+}
+
+mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned size_class, bool *reused) {
+    mp_slab *slab = LIST_FIRST(&slabs->with_room[size_class]);
+    if (!slab && !(slab = create(slabs, heap, size_class))) return (mp_slot){0};
+    size_t word = 0;
+    while (!slab->free_slots[word]) word++;
+    size_t slot = word * 64 + (size_t)__builtin_ctzll(slab->free_slots[word]);
+    slab->free_slots[word] &= slab->free_slots[word] - 1;
+
+    *reused = slot < slab->first_fresh;
+    if (!*reused) slab->first_fresh = (uint16_t)(slot + 1);
+    if (slab->released) {
+        size_t page_size = heap->space.backend->page_size;
+        unsigned revived = slab->released & mp_slab_pages_under(slab, slot, page_size);
+        slab->released &= (uint16_t)~revived;
+        slabs->released_bytes -= (size_t)__builtin_popcount(revived) * page_size;
+        if (revived) *reused = false;
+    }
+    slab->sweeps_due = SWEEPS_UNTIL_IDLE;
+    slabs->taken_bytes += slab->slot_size;
+    if (++slab->taken == slab->slot_count) {
+        LIST_REMOVE(slab, in_class);
+        LIST_INSERT_HEAD(&slabs->full, slab, in_class);
+    }
+    return (mp_slot){(void *)(slab->extent->range.start + slot * slab->slot_size),
+                     &slab->tags[slot]};
+}
+
+void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, mp_slot given) {
+    mp_slab *slab = mp_slab_of(given.address);
+    size_t slot = (size_t)(given.tag - slab->tags);
+    slab->free_slots[slot / 64] |= 1ull << slot % 64;
+    slab->sweeps_due = SWEEPS_UNTIL_IDLE;
+    slabs->taken_bytes -= slab->slot_size;
+    if (slab->taken-- == slab->slot_count) {
+        LIST_REMOVE(slab, in_class);
+        LIST_INSERT_HEAD(&slabs->with_room[slab->size_class], slab, in_class);
+    }
+    /* A class keeps its only slab, or one block in a loop would make a slab on every turn. */
+    bool is_alone =
+        LIST_FIRST(&slabs->with_room[slab->size_class]) == slab && !LIST_NEXT(slab, in_class);
+    if (!slab->taken && !is_alone) dissolve(slabs, heap, slab);
+}
+
+static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_slab *slab) {
+    size_t page_size = backend->page_size, page_count = MP_SLAB_SIZE / page_size;
+    unsigned kept = slab->released;
+    for (size_t slot = 0; slot < slab->slot_count; slot++)
+        if (!(slab->free_slots[slot / 64] >> slot % 64 & 1))
+            kept |= mp_slab_pages_under(slab, slot, page_size);
+    uintptr_t start = slab->extent->range.start;
+    for (size_t first = 0, end; first < page_count; first = end + 1) {
+        for (end = first; end < page_count && !(kept >> end & 1);) end++;
+        mp_range pages = {start + first * page_size, start + end * page_size};
+        if (first == end || !backend->release(backend, pages, pages)) continue;
+        slab->released |= (uint16_t)((1u << end) - (1u << first));
+        slabs->released_bytes += mp_length(pages);
+    }
+}
+
+bool mp_slabs_sweep(mp_slabs *slabs, mp_heap *heap, bool all) {
+    bool more = false;
+    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++) {
+        for (mp_slab *slab = LIST_FIRST(&slabs->with_room[size_class]), *next; slab; slab = next) {
+            next = LIST_NEXT(slab, in_class);
+            if (!slab->sweeps_due) continue;
+            slab->sweeps_due = all ? 0 : slab->sweeps_due - 1;
+            if (slab->sweeps_due) more = true;
+            else if (slab->taken) release_free_pages(slabs, heap->space.backend, slab);
+            else dissolve(slabs, heap, slab);
+        }
+    }
+    return more;
+}
+
+void mp_slabs_destroy(mp_slabs *slabs) {
+    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++)
+        while (!LIST_EMPTY(&slabs->with_room[size_class]))
+            forget(LIST_FIRST(&slabs->with_room[size_class]));
+    while (!LIST_EMPTY(&slabs->full)) forget(LIST_FIRST(&slabs->full));
+}

@@ -1,0 +1,79 @@
+/* Reading and resetting statistics, the limit, and the copies and fills that are counted. */
+#include "pool/thread_cache.h"
+
+static void add_memory_figures(mp_stats *stats, mp_pool *pool) {
+    const mp_slabs *slabs = &pool->slabs;
+    mp_thread_caches_flush(pool);
+    stats->reserved_bytes += mp_pool_reserved_bytes(pool);
+    stats->cached_bytes += mp_heap_cached(&pool->heap) + slabs->count * MP_SLAB_SIZE -
+                           slabs->taken_bytes - slabs->released_bytes;
+}
+
+mp_stats mp_pool_stats(mp_pool *pool) {
+    mp_stats memory = {0};
+    pthread_mutex_lock(&pool->lock);
+    add_memory_figures(&memory, pool);
+    mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_tab());
+    pthread_mutex_unlock(&pool->lock);
+    stats.reserved_bytes = memory.reserved_bytes;
+    stats.cached_bytes = memory.cached_bytes;
+    return stats;
+}
+
+/* All the pools stay locked until the ledger is read, so that the figures are of one moment. */
+mp_stats mp_device_stats(const mp_backend *backend) {
+    mp_stats memory = {0}, stats = {0};
+    mp_ledger *ledger = mp_ledger_of(backend);
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        pthread_mutex_lock(&pool->lock);
+        if (!backend || pool->heap.space.backend == backend) add_memory_figures(&memory, pool);
+    }
+    if (ledger) stats = mp_ledger_read(ledger, mp_own_tab());
+    LIST_FOREACH(pool, &mp_pools, among_pools) pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&mp_registry_lock);
+    stats.reserved_bytes = memory.reserved_bytes;
+    stats.cached_bytes = memory.cached_bytes;
+    return stats;
+}
+
+void mp_pool_reset_stats(mp_pool *pool) { mp_ledger_reset(&pool->ledger, mp_own_tab()); }
+
+void mp_reset_all_stats(void) {
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_FOREACH(pool, &mp_pools, among_pools) mp_pool_reset_stats(pool);
+    mp_ledgers_reset_devices(mp_own_tab());
+    pthread_mutex_unlock(&mp_registry_lock);
+}
+
+size_t mp_pool_limit(mp_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    size_t limit = pool->ledger.limit;
+    pthread_mutex_unlock(&pool->lock);
+    return limit;
+}
+
+void mp_pool_set_limit(mp_pool *pool, size_t limit) {
+    pthread_mutex_lock(&pool->lock);
+    mp_ledger_set_limit(&pool->ledger, mp_own_tab(), limit);
+    /* Whoever lowers a limit wants the memory back. */
+    if (mp_heap_committed(&pool->heap) > limit) mp_pool_trim_locked(pool);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void record(const mp_backend *backend, mp_pool *pool, const mp_stats *change) {
+    mp_ledger *ledger = pool ? &pool->ledger : mp_ledger_of(backend);
+    if (ledger) mp_ledger_record(ledger, mp_own_tab(), change);
+}
+
+void mp_copy(const mp_backend *backend, mp_pool *pool, void *to, const void *from, size_t size) {
+    backend->copy(backend, to, from, size);
+    record(backend, pool, &(mp_stats){.memcpy_count = 1});
+}
+
+void mp_fill(const mp_backend *backend, mp_pool *pool, void *to, int byte, size_t size) {
+    backend->fill(backend, to, byte, size);
+    record(backend, pool, &(mp_stats){.memset_count = 1});
+}

@@ -1,0 +1,54 @@
+"""A memory pool that makes NumPy programs faster, with the same results.
+
+Call `mempool.install()`, or start the program with `mempool run program.py`.
+"""
+
+# Names load on first use, and typing is not imported: `mempool run` must start at once,
+# and must not import NumPy before the program has set its thread counts.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mempool._allocator import Allocator, SystemAllocator
+    from mempool._core import Buffer
+    from mempool._errors import OutOfMemoryError
+    from mempool._install import default_pool, install, uninstall
+    from mempool._pool import Pool
+    from mempool._stats import MemoryStats, reset_stats, stats
+
+__version__ = "0.1.0"
+__all__ = [
+    "Allocator",
+    "Buffer",
+    "MemoryStats",
+    "OutOfMemoryError",
+    "Pool",
+    "SystemAllocator",
+    "default_pool",
+    "install",
+    "reset_stats",
+    "stats",
+    "uninstall",
+]
+
+_HOMES = {
+    "_allocator": ("Allocator", "SystemAllocator"),
+    "_core": ("Buffer",),
+    "_errors": ("OutOfMemoryError",),
+    "_install": ("default_pool", "install", "uninstall"),
+    "_pool": ("Pool",),
+    "_stats": ("MemoryStats", "reset_stats", "stats"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(__import__(f"mempool.{home}", fromlist=[name]), name)
+                return globals()[name]
+        raise AttributeError(f"module 'mempool' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+del TYPE_CHECKING

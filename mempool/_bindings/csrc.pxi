@@ -1,0 +1,50 @@
+# What the extension uses of the C core.
+
+cdef extern from "backend/backend.h" nogil:
+    ctypedef struct mp_backend:
+        void *(*allocate)(const mp_backend *, size_t size, size_t alignment) noexcept nogil
+        void (*deallocate)(const mp_backend *, void *block) noexcept nogil
+
+cdef extern from "backend/host.h" nogil:
+    ctypedef enum mp_huge_pages:
+        MP_HUGE_NEVER
+        MP_HUGE_EXCEPT_FOR_ZEROS
+        MP_HUGE_ALLOWED
+    const mp_backend *mp_host_backend()
+    void mp_host_set_huge_pages(mp_huge_pages mode)
+
+cdef extern from "backend/os.h" nogil:
+    void mp_os_tune_malloc()
+
+cdef extern from "pool/pool.h" nogil:
+    const size_t MP_ALIGNMENT, MP_MAX_ALIGNMENT, MP_NO_LIMIT
+    ctypedef struct mp_pool:
+        pass
+    ctypedef struct mp_stats:
+        size_t allocation_count, deallocation_count, current_usage, peak_usage
+        size_t total_allocated, total_deallocated, memcpy_count, memset_count
+        size_t reserved_bytes, cached_bytes, reuse_count, failure_count
+    void mp_initialize()
+    mp_pool *mp_pool_create(const mp_backend *backend)
+    void mp_pool_release(mp_pool *pool)
+    void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment)
+    int mp_free(mp_pool *pool, void *block)
+    bint mp_pool_owns(mp_pool *pool, const void *address)
+    size_t mp_pool_limit(mp_pool *pool)
+    void mp_pool_set_limit(mp_pool *pool, size_t limit)
+    size_t mp_pool_trim(mp_pool *pool)
+    const char *mp_pool_check(mp_pool *pool)
+    void mp_copy(const mp_backend *, mp_pool *, void *to, const void *source, size_t size)
+    void mp_fill(const mp_backend *, mp_pool *, void *to, int byte, size_t size)
+    mp_stats mp_pool_stats(mp_pool *pool)
+    void mp_pool_reset_stats(mp_pool *pool)
+    mp_stats mp_device_stats(const mp_backend *backend)
+    void mp_reset_all_stats()
+
+cdef extern from "numpy_handler.h":
+    int mp_numpy_load() except -1
+    object mp_numpy_new_handler(mp_pool *pool)
+    object mp_numpy_set_handler(object handler)
+    int mp_numpy_install(mp_pool *pool) except -1
+    int mp_numpy_uninstall() except -1
+    int mp_numpy_is_installed() except -1

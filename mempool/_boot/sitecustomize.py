@@ -1,0 +1,104 @@
+"""Runs at the start of every Python under `mempool run`, which puts this folder on PYTHONPATH.
+
+It arranges for the pool to be installed as soon as the program imports NumPy, then steps aside
+for the sitecustomize that it hid. It imports next to nothing, to start quickly and unseen.
+"""
+
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+BOOT_FOLDER = os.path.dirname(os.path.abspath(__file__))
+PACKAGE_FOLDER = os.path.dirname(BOOT_FOLDER)
+LIMIT = os.environ.get("MEMPOOL_RUN_LIMIT")
+
+
+def import_mempool() -> None:
+    """Import the copy that launched us, whatever the program's own path holds."""
+    if "mempool" not in sys.modules:
+        sys.path.insert(0, os.path.dirname(PACKAGE_FOLDER))
+        try:
+            __import__("mempool")
+        finally:
+            del sys.path[0]
+
+
+def install_pool() -> None:
+    try:
+        __import__("mempool").install(limit=LIMIT)
+    except Exception as error:  # The program itself can still run.
+        print(f"mempool: running without the pool: {error}", file=sys.stderr)
+
+
+class NumPyWatcher:
+    """Finds NumPy as usual, but with a NumPyLoader."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != "numpy":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = NumPyLoader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class NumPyLoader:
+    """Stands in for NumPy's loader, to act just before and just after its import."""
+
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def exec_module(self, module: "ModuleType") -> None:
+        assert module.__spec__ is not None
+        module.__spec__.loader = module.__loader__ = self._loader
+        # The extension sets itself up quickest before NumPy's BLAS has started its threads.
+        __import__("mempool._core")
+        self._loader.exec_module(module)
+        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, NumPyWatcher)]
+        install_pool()
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+
+def print_stats_at_exit() -> None:
+    import atexit
+
+    mempool, process = sys.modules["mempool"], os.getpid()
+
+    @atexit.register
+    def print_stats() -> None:
+        if os.getpid() == process:
+            print(f"mempool statistics\n{mempool.stats()}", file=sys.__stderr__)
+
+
+def step_aside() -> None:
+    this_module = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this_module)
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != BOOT_FOLDER]
+# A child may be another version of Python, for which the extension was not built.
+if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core" + EXTENSION_SUFFIXES[0])):
+    import_mempool()
+    if os.environ.pop("MEMPOOL_RUN_STATS", None):
+        print_stats_at_exit()
+    if "numpy" in sys.modules:
+        install_pool()
+    else:
+        sys.meta_path.insert(0, NumPyWatcher())
+step_aside()

@@ -1,0 +1,25 @@
+"""The private extension over the C pool. Importing it does not import NumPy."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
+)
+from libc.stdint cimport uintptr_t
+
+import operator
+import os
+
+from mempool._errors import OutOfMemoryError
+from mempool._layout import array_layout, refuse_objects
+from mempool._sizes import format_size, parse_size
+
+include "_bindings/csrc.pxi"
+include "_bindings/device.pxi"
+include "_bindings/pool.pxi"
+include "_bindings/buffer.pxi"
+include "_bindings/numpy.pxi"
+
+mp_initialize()
+# Buffers can be used without NumPy, whose switch is read when it is first needed.
+if os.environ.get("NUMPY_MADVISE_HUGEPAGE", "").strip() == "0":
+    mp_host_set_huge_pages(MP_HUGE_NEVER)
