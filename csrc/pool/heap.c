@@ -1,5 +1,7 @@
 #include "pool/heap.h"
 
+#include "pool/sanitizer.h"
+
 #define LEAST_MARGIN (2 * MP_GRANULE)
 #define SMALLEST_SEGMENT (256 * MP_MIB)
 #define MOST_SEGMENT_SLACK (64 * MP_GIB)
@@ -201,6 +203,7 @@ static mp_extent *occupy(mp_heap *heap, site where, bool speculate, mp_range *fr
     mp_space *space = &heap->space;
     size_t unit = speculate ? MP_GRANULE : space->backend->page_size;
     *fresh = mp_overlap(mp_outer(where.block, unit), where.vacant->range);
+    mp_poison(fresh->start, mp_length(*fresh));
     mp_extent *run = mp_space_settle(space, mp_space_carve(space, where.vacant, *fresh), MP_CACHED);
     return mp_space_carve(space, run, where.block);
 }

@@ -1,0 +1,143 @@
+/* Fails each system call and each allocation of a record in turn: first that one alone, then
+ * everything from it on. The linker routes the calls here. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "testing.h"
+
+/* Per thread, so that the janitor's calls do not shift the count. */
+static _Thread_local long calls, first_failure, last_failure;
+static atomic_long mapped_bytes;
+
+static bool fails(void) {
+    calls++;
+    if (!first_failure || calls < first_failure || calls > last_failure) return false;
+    errno = ENOMEM;
+    return true;
+}
+
+#define FAILABLE(type, name, parameters, arguments, failure) \
+    type __real_##name parameters;                           \
+    type __wrap_##name parameters { return fails() ? failure : __real_##name arguments; }
+
+FAILABLE(void *, malloc, (size_t size), (size), NULL)
+FAILABLE(void *, calloc, (size_t count, size_t size), (count, size), NULL)
+FAILABLE(void *, aligned_alloc, (size_t unit, size_t size), (unit, size), NULL)
+FAILABLE(int, madvise, (void *at, size_t size, int advice), (at, size, advice), -1)
+FAILABLE(int, mincore, (void *at, size_t size, unsigned char *out), (at, size, out), -1)
+FAILABLE(void *, mmap, (void *at, size_t size, int protection, int flags, int file, off_t offset),
+         (at, size, protection, flags, file, offset), MAP_FAILED)
+FAILABLE(int, munmap, (void *at, size_t size), (at, size), -1)
+FAILABLE(void *, mremap, (void *from, size_t old, size_t size, int flags, void *to),
+         (from, old, size, flags, to), MAP_FAILED)
+FAILABLE(int, pthread_create,
+         (pthread_t *thread, const pthread_attr_t *options, void *(*body)(void *), void *argument),
+         (thread, options, body, argument), EAGAIN)
+
+static uintptr_t counted_reserve(const mp_backend *backend, size_t size) {
+    uintptr_t start = mp_host_backend()->reserve(backend, size);
+    if (start) mapped_bytes += (long)size;
+    return start;
+}
+
+static bool counted_unreserve(const mp_backend *backend, mp_range range) {
+    bool done = mp_host_backend()->unreserve(backend, range);
+    if (done) mapped_bytes -= (long)mp_length(range);
+    return done;
+}
+
+typedef struct {
+    char *address;
+    size_t size;
+} block;
+
+/* One mark in each granule and a half is enough to see a lost or misplaced move. */
+enum { MARK_SPACING = 3 << 19 };
+
+static void mark(block *made) {
+    for (size_t at = 0; at < made->size; at += 4096) made->address[at] = (char)(1 + at / MARK_SPACING);
+}
+
+static void verify(const block *made, size_t size, bool zeros) {
+    for (size_t at = 0; at < size; at += MARK_SPACING / 3)
+        EXPECT(made->address[at] == (zeros ? 0 : (char)(1 + at / MARK_SPACING)));
+}
+
+static void make(mp_pool *pool, block *made, size_t size) {
+    *made = (block){mp_alloc_zeroed(pool, size), size};
+    if (!made->address) return;
+    verify(made, size, true);
+    mark(made);
+}
+
+static void resize(mp_pool *pool, block *made, size_t size) {
+    if (!made->address) return;
+    void *address = made->address;
+    bool resized = mp_resize(pool, &address, size) == MP_OK;
+    made->address = address;
+    verify(made, mp_min(size, made->size), false);
+    if (resized) made->size = size;
+    mark(made);
+}
+
+static void drop(mp_pool *pool, block *made) {
+    if (!made->address) return;
+    verify(made, made->size, false);
+    EXPECT(mp_free(pool, made->address) == MP_OK);
+}
+
+/* Reaches slabs, the thread's cache, huge pages, both kinds of move, and trimming. */
+static void scenario(mp_pool *pool) {
+    block small, large, obstacle, larger;
+    for (int i = 0; i < 140; i++) {
+        make(pool, &small, 100);
+        drop(pool, &small);
+    }
+    make(pool, &small, 3000);
+    make(pool, &large, 7 * MP_MIB);
+    resize(pool, &large, 9 * MP_MIB);
+    make(pool, &obstacle, 3 * MP_MIB);
+    resize(pool, &large, 12 * MP_MIB);
+    resize(pool, &small, 30000);
+    resize(pool, &obstacle, MP_MIB);
+    drop(pool, &large);
+    make(pool, &larger, 300 * MP_KIB);
+    drop(pool, &larger);
+    mp_pool_trim(pool);
+    drop(pool, &obstacle);
+    drop(pool, &small);
+}
+
+static void *attempt(void *window) {
+    static mp_backend backend;
+    if (!backend.reserve) {
+        backend = *mp_host_backend();
+        backend.reserve = counted_reserve;
+        backend.unreserve = counted_unreserve;
+    }
+    first_failure = ((long *)window)[0];
+    last_failure = ((long *)window)[1];
+    mp_pool *pool = mp_pool_create(&backend);
+    if (pool) scenario(pool);
+    bool reached = calls >= first_failure;
+    first_failure = 0;
+    if (pool) finish(pool);
+    EXPECT(mapped_bytes == 0);
+    return (void *)reached;
+}
+
+int main(void) {
+    for (int lasting = 0; lasting < 2; lasting++) {
+        long call = 0;
+        for (void *reached = &call; reached;) {
+            pthread_t thread; /* a new one each time, which has no cache yet */
+            call++;
+            long window[2] = {call, lasting ? 1L << 40 : call};
+            EXPECT(!pthread_create(&thread, NULL, attempt, window));
+            pthread_join(thread, &reached);
+        }
+        EXPECT(call > 50);
+    }
+}

@@ -1,0 +1,76 @@
+/* The peak and the limit stay exact while threads work from their own tabs. */
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "testing.h"
+
+enum { THREADS = 3, SIZE = 100, TURNS = 20000 };
+
+static mp_pool *pool;
+static pthread_barrier_t barrier;
+static atomic_int live;
+
+static void churn(int turns) {
+    while (turns--) mp_free(pool, mp_alloc(pool, SIZE));
+}
+
+/* First each thread alone, then all at once: only then may the peak rise. */
+static void *take_turns(void *number) {
+    for (long turn = 0; turn < THREADS; turn++) {
+        if (turn == (long)number) churn(1000);
+        pthread_barrier_wait(&barrier);
+    }
+    if (!number) EXPECT(mp_pool_stats(pool).peak_usage == SIZE);
+    pthread_barrier_wait(&barrier);
+    churn(TURNS);
+    void *block = mp_alloc(pool, SIZE);
+    pthread_barrier_wait(&barrier);
+    mp_free(pool, block);
+    return NULL;
+}
+
+static void *compete_for_the_limit(void *number) {
+    for (int turn = 0; turn < TURNS; turn++) {
+        void *block = mp_alloc(pool, SIZE);
+        if (!block) continue;
+        EXPECT(++live <= THREADS - 1);
+        live--;
+        mp_free(pool, block);
+    }
+    return NULL;
+}
+
+/* The pool dies while these threads still have caches for it. */
+static void *outlive_the_pool(void *number) {
+    churn(1000);
+    pthread_barrier_wait(&barrier);
+    if (!number) {
+        mp_pool_release(pool);
+        pool = new_pool();
+    }
+    pthread_barrier_wait(&barrier);
+    churn(1000);
+    return NULL;
+}
+
+static mp_stats run(void *(*body)(void *), size_t limit) {
+    pthread_t threads[THREADS];
+    pool = new_pool();
+    mp_pool_set_limit(pool, limit);
+    for (long i = 0; i < THREADS; i++) EXPECT(!pthread_create(&threads[i], NULL, body, (void *)i));
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    mp_stats stats = mp_pool_stats(pool);
+    finish(pool);
+    return stats;
+}
+
+int main(void) {
+    pthread_barrier_init(&barrier, NULL, THREADS);
+    mp_stats stats = run(take_turns, MP_NO_LIMIT);
+    EXPECT(stats.peak_usage == THREADS * SIZE && stats.allocation_count == THREADS * (TURNS + 1001));
+    stats = run(compete_for_the_limit, (THREADS - 1) * SIZE);
+    EXPECT(stats.allocation_count + stats.failure_count == THREADS * TURNS);
+    EXPECT(run(compete_for_the_limit, 0).allocation_count == 0);
+    EXPECT(run(outlive_the_pool, MP_NO_LIMIT).allocation_count == THREADS * 1000);
+    EXPECT(mp_device_stats(NULL).peak_usage == THREADS * SIZE);
+}
