@@ -1,0 +1,38 @@
+/* What the double's libcuda.so.1 exports. Declaring the calls from the product's own list makes
+ * the compiler hold the two to the same signatures. */
+#ifndef CUDA_DOUBLE_EXPORTS_H
+#define CUDA_DOUBLE_EXPORTS_H
+
+#include <stdbool.h>
+
+#include "backend/cuda_driver.h"
+
+#define MAX_DEVICES 16
+
+typedef struct graph *graph_handle;
+typedef struct graph *executable_handle;
+
+/* Calls that CuPy needs and the pools do not. */
+#define CUPY_ONLY_CALLS(X)                                                                   \
+    X(cuCtxSetCurrent, , (mp_cuda_context context))                                          \
+    X(cuStreamBeginCapture, _v2, (mp_cuda_stream stream, mp_cuda_capture_mode mode))         \
+    X(cuStreamEndCapture, , (mp_cuda_stream stream, graph_handle *graph))                    \
+    X(cuGraphInstantiateWithFlags, ,                                                         \
+      (executable_handle *executable, graph_handle graph, unsigned long long flags))         \
+    X(cuGraphLaunch, , (executable_handle executable, mp_cuda_stream stream))                \
+    X(cuGraphDestroy, , (graph_handle graph))                                                \
+    X(cuGraphExecDestroy, , (executable_handle executable))
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define DECLARE(name, suffix, parameters) EXPORT mp_cuda_result name##suffix parameters;
+MP_CUDA_CALLS(DECLARE)
+CUPY_ONLY_CALLS(DECLARE)
+#undef DECLARE
+
+/* For the stand-in for CuPy's runtime. None of these counts as a driver call. */
+EXPORT int double_current_device(void); /* -1 without a current context */
+EXPORT bool double_forked(void);
+EXPORT void double_finish_work_on(mp_cuda_address address);
+
+#endif
