@@ -11,8 +11,10 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections import Counter
+from pathlib import Path
 
 from compile_double import HERE, build_cupy_runtime, build_driver
 
@@ -23,17 +25,19 @@ PR_SET_PDEATHSIG = 1
 def environment(log: str) -> dict[str, str]:
     """Everything travels in the environment, so it reaches children and survives exec."""
 
-    def prepended(variable, folder):
-        return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
+    def prepended(variable, *folders):
+        return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
 
     driver = build_driver()
+    # CuPy 13 does not look for NVRTC in NVIDIA's wheel by itself.
+    nvrtc = Path(sysconfig.get_path("platlib")).glob("nvidia/cuda_nvrtc/lib")
     return {
         # CUB and the other accelerators call the CUDA runtime directly.
         "CUPY_ACCELERATORS": "",
         **os.environ,
         "CUDA_DOUBLE_LOG": log,
         "CUDA_DOUBLE_RUNTIME": str(build_cupy_runtime(driver)),
-        "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", driver.parent),
+        "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", driver.parent, *nvrtc),
         "PYTHONPATH": prepended("PYTHONPATH", HERE / "startup"),
     }
 

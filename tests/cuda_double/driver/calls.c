@@ -8,12 +8,12 @@
 
 #include "model.h"
 
-typedef struct {
+struct Call {
     const char *name, *symbol;
     unsigned long long count;
     mp_cuda_result injected;
     long calls_before_failure, failures_left; /* Negative `failures_left` never runs out. */
-} Call;
+};
 
 #define ENTRY(call, suffix, parameters) {.name = #call, .symbol = #call #suffix},
 static Call calls[] = {MP_CUDA_CALLS(ENTRY) CUPY_ONLY_CALLS(ENTRY) ENTRY(cuLaunchKernel, , )};
@@ -68,11 +68,16 @@ mp_cuda_result violation(mp_cuda_result error, const char *format, ...)
     return error;
 }
 
-mp_cuda_result enter_call(const char *symbol, Needs needs)
+Call *find_call(const char *symbol)
 {
     Call *call = calls;
     while (strcmp(call->symbol, symbol) != 0)
         call++;
+    return call;
+}
+
+mp_cuda_result enter_call(Call *call, Needs needs)
+{
     current_call = call->name;
     call->count++;
 

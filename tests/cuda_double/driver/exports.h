@@ -5,23 +5,9 @@
 
 #include <stdbool.h>
 
-#include "backend/cuda_driver.h"
+#include "cupy_calls.h"
 
 #define MAX_DEVICES 16
-
-typedef struct graph *graph_handle;
-typedef struct graph *executable_handle;
-
-/* Calls that CuPy needs and the pools do not. */
-#define CUPY_ONLY_CALLS(X)                                                                   \
-    X(cuCtxSetCurrent, , (mp_cuda_context context))                                          \
-    X(cuStreamBeginCapture, _v2, (mp_cuda_stream stream, mp_cuda_capture_mode mode))         \
-    X(cuStreamEndCapture, , (mp_cuda_stream stream, graph_handle *graph))                    \
-    X(cuGraphInstantiateWithFlags, ,                                                         \
-      (executable_handle *executable, graph_handle graph, unsigned long long flags))         \
-    X(cuGraphLaunch, , (executable_handle executable, mp_cuda_stream stream))                \
-    X(cuGraphDestroy, , (graph_handle graph))                                                \
-    X(cuGraphExecDestroy, , (executable_handle executable))
 
 #define EXPORT __attribute__((visibility("default")))
 

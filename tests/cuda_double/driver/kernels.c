@@ -54,3 +54,10 @@ EXPORT mp_cuda_result cuGetProcAddress_v2(const char *name, void **function, int
         *not_found = !*function;
     return OK;
 }
+
+/* NVRTC calls this without checking that it exists, but can do without the private tables. */
+EXPORT mp_cuda_result cuGetExportTable(const void **table, const void *id)
+{
+    *table = NULL;
+    return MP_CUDA_ERROR_NOT_SUPPORTED;
+}

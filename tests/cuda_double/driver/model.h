@@ -28,7 +28,10 @@ extern Settings settings;
 
 typedef enum { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT } Needs;
 
-mp_cuda_result enter_call(const char *symbol, Needs needs);
+typedef struct Call Call;
+
+Call *find_call(const char *symbol);
+mp_cuda_result enter_call(Call *call, Needs needs);
 int lock_model(void);
 void unlock_model(int *unused);
 void mark_initialised(void);
@@ -38,9 +41,12 @@ __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result er
 
 /* Holds the lock until the enclosing function returns. */
 #define LOCK __attribute__((cleanup(unlock_model), unused)) int held = lock_model()
-#define ENTER(needs) \
-    LOCK;            \
-    TRY(enter_call(__func__, needs))
+#define ENTER(needs)                     \
+    LOCK;                                \
+    static Call *this_call;              \
+    if (!this_call)                      \
+        this_call = find_call(__func__); \
+    TRY(enter_call(this_call, needs))
 
 /* A rule that the caller must keep. Breaking it returns the driver's error and fails the run. */
 #define REQUIRE(condition, error, ...)                             \

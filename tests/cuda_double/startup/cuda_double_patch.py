@@ -45,7 +45,9 @@ def patch(runtime):
     repoint = python_api("PyCapsule_SetPointer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
 
     library = ctypes.PyDLL(os.environ["CUDA_DOUBLE_RUNTIME"])
-    library.bind_types(*map(ctypes.py_object, (runtime.CUDARuntimeError, runtime.PointerAttributes)))
+    library.bind_types(
+        *map(ctypes.py_object, (runtime.CUDARuntimeError, runtime.PointerAttributes))
+    )
     for name, capsule in runtime.__pyx_capi__.items():
         function = getattr(library, f"replace_{name}", None)
         if function is None:

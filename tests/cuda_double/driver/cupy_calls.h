@@ -1,0 +1,20 @@
+/* Driver calls that CuPy needs and the pools do not, in the form of MP_CUDA_CALLS. */
+#ifndef CUDA_DOUBLE_CUPY_CALLS_H
+#define CUDA_DOUBLE_CUPY_CALLS_H
+
+#include "backend/cuda_driver.h"
+
+typedef struct graph *graph_handle;
+typedef struct graph *executable_handle;
+
+#define CUPY_ONLY_CALLS(X)                                                                   \
+    X(cuCtxSetCurrent, , (mp_cuda_context context))                                          \
+    X(cuStreamBeginCapture, _v2, (mp_cuda_stream stream, mp_cuda_capture_mode mode))         \
+    X(cuStreamEndCapture, , (mp_cuda_stream stream, graph_handle *graph))                    \
+    X(cuGraphInstantiateWithFlags, ,                                                         \
+      (executable_handle *executable, graph_handle graph, unsigned long long flags))         \
+    X(cuGraphLaunch, , (executable_handle executable, mp_cuda_stream stream))                \
+    X(cuGraphDestroy, , (graph_handle graph))                                                \
+    X(cuGraphExecDestroy, , (executable_handle executable))
+
+#endif
