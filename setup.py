@@ -21,11 +21,12 @@ extensions = [
     Extension(
         f"mempool.{name}",
         sources=[f"mempool/{name}.pyx", *files(folders, "*.c")],
-        depends=files(folders, "*.h"),
+        depends=files(folders, "*.h") + files(folders, "*.pxi"),
         include_dirs=["csrc", "mempool/_bindings", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
         extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden", "-pthread"],
         extra_link_args=["-pthread"],
+        libraries=["dl"],
     )
     for name, folders in C_FOLDERS.items()
     if glob(f"mempool/{name}.pyx")

@@ -20,6 +20,22 @@ typedef struct {
     bool reused;
 } block;
 
+static _Atomic(const mp_observer *) current_observer;
+
+void mp_observe(const mp_observer *observer) { current_observer = observer; }
+
+static void report_allocation(mp_pool *pool, void *address, size_t size) {
+    const mp_observer *observer = current_observer;
+    if (!observer) return;
+    if (address) observer->allocated(pool->heap.space.backend, address, size);
+    else observer->refused(pool->heap.space.backend, size);
+}
+
+static NEVER_INLINE void report_free(mp_pool *pool, void *address) {
+    const mp_observer *observer = current_observer;
+    if (observer) observer->freed(pool->heap.space.backend, address);
+}
+
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make
  * loads wait for unrelated stores. Padding sets neighbours well apart within a page. It depends
  * on the size alone, so that a freed block fits the next of its kind exactly. */
@@ -190,14 +206,28 @@ static ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) {
     return allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
 }
 
-void *mp_alloc(mp_pool *pool, size_t size) { return allocate(pool, size, false); }
+static NEVER_INLINE void *allocate_and_report(mp_pool *pool, size_t size, bool zeroed) {
+    void *address = allocate(pool, size, zeroed);
+    report_allocation(pool, address, size);
+    return address;
+}
 
-void *mp_alloc_zeroed(mp_pool *pool, size_t size) { return allocate(pool, size, true); }
+void *mp_alloc(mp_pool *pool, size_t size) {
+    return LIKELY(!current_observer) ? allocate(pool, size, false)
+                                     : allocate_and_report(pool, size, false);
+}
+
+void *mp_alloc_zeroed(mp_pool *pool, size_t size) {
+    return LIKELY(!current_observer) ? allocate(pool, size, true)
+                                     : allocate_and_report(pool, size, true);
+}
 
 void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment) {
     if (!alignment || alignment & (alignment - 1) || alignment > MP_MAX_ALIGNMENT) return NULL;
     if (alignment <= MP_ALIGNMENT) return mp_alloc(pool, size);
-    return allocate_locked(pool, size, alignment, false);
+    void *address = allocate_locked(pool, size, alignment, false);
+    report_allocation(pool, address, size);
+    return address;
 }
 
 static NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
@@ -222,6 +252,7 @@ static NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
 }
 
 mp_status mp_free(mp_pool *pool, void *address) {
+    if (!LIKELY(!current_observer)) report_free(pool, address);
     mp_thread_cache *cache = mp_this_thread.cache;
     mp_slab *slab = mp_slab_of(address);
     if (LIKELY(cache && slab && slab->owner == &pool->slabs)) {
@@ -277,6 +308,8 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
         change.reuse_count = 1;
         mp_ledger_record(&pool->ledger, tab, &change);
         leave(pool);
+        report_free(pool, old.address);
+        report_allocation(pool, old.address, size);
         return MP_OK;
     }
 
@@ -286,6 +319,7 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
     block made = take(pool, tab, wanted, moves ? MP_FOR_MOVED_PAGES : MP_FOR_ANYTHING, growth);
     if (!made.address) {
         leave(pool);
+        report_allocation(pool, NULL, size);
         return MP_NO_MEMORY;
     }
     change.reuse_count = made.reused;
@@ -294,6 +328,8 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
     /* The old block no longer counts, but stays ours while the lock is dropped for the copy. */
     set_size(&old, 0);
     pthread_mutex_unlock(&pool->lock);
+    report_free(pool, old.address);
+    report_allocation(pool, made.address, size);
 
     const mp_backend *backend = pool->heap.space.backend;
     if (moves) move_contents(backend, made.address, old.address, kept);

@@ -53,6 +53,18 @@ size_t mp_pool_trim(mp_pool *pool);
 /* NULL, or the first invariant found broken. */
 const char *mp_pool_check(mp_pool *pool);
 
+/* Hears of every pool's blocks, on the calling thread and with no lock held. An address is
+ * reported freed before it can be reported allocated again. Addresses that the observer has not
+ * seen may be reported too. A resize is a call of `freed` and then of `allocated`. */
+typedef struct {
+    void (*allocated)(const mp_backend *backend, void *block, size_t size);
+    void (*freed)(const mp_backend *backend, void *block);
+    void (*refused)(const mp_backend *backend, size_t size);
+} mp_observer;
+
+/* NULL stops it, but calls that have begun may still arrive. */
+void mp_observe(const mp_observer *observer);
+
 /* Counted for `pool`, which may be NULL, and for its device. */
 void mp_copy(const mp_backend *backend, mp_pool *pool, void *to, const void *from, size_t size);
 void mp_fill(const mp_backend *backend, mp_pool *pool, void *to, int byte, size_t size);
@@ -63,5 +75,7 @@ void mp_pool_reset_stats(mp_pool *pool);
 /* Over all pools, past and present, of one device or, given NULL, of every device. */
 mp_stats mp_device_stats(const mp_backend *backend);
 void mp_reset_all_stats(void);
+/* That one figure, without disturbing other threads. */
+size_t mp_device_reserved_bytes(const mp_backend *backend);
 
 #endif

@@ -38,6 +38,19 @@ mp_stats mp_device_stats(const mp_backend *backend) {
     return stats;
 }
 
+size_t mp_device_reserved_bytes(const mp_backend *backend) {
+    size_t reserved = 0;
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        pthread_mutex_lock(&pool->lock);
+        if (!backend || pool->heap.space.backend == backend) reserved += mp_pool_reserved_bytes(pool);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+    return reserved;
+}
+
 void mp_pool_reset_stats(mp_pool *pool) { mp_ledger_reset(&pool->ledger, mp_own_tab()); }
 
 void mp_reset_all_stats(void) {
