@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 C_FOLDERS = {
     "_core": ["csrc/pool", "csrc/backend", "mempool/_bindings"],
     "_planner": ["csrc/plan"],
+    "_nonzeros": ["csrc/sparsity"],
 }
 
 
