@@ -64,7 +64,6 @@ def _analyze_file(
     path: Path, key: str | None, plot: Path | None
 ) -> tuple[dict[str, SparsityAnalysis], bool]:
     """Return the analyses by name, and whether several arrays were asked for."""
-    path.open("rb").close()  # SciPy would report an unreadable file as one without a banner
     loaders = list_arrays(path)
     names = ", ".join(map(repr, loaders))
     if key is not None:
@@ -90,6 +89,7 @@ def _analyze_file(
         analyses[name] = measure(source)
         if plot:
             plot_pattern(source.pattern, f"{path.name} {name}".rstrip(), plot)
+        del source  # before the next one is loaded
     if not analyses:
         raise ValueError("it holds no array of numbers")
     return analyses, several

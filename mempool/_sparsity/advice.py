@@ -7,7 +7,7 @@ import numpy as np
 
 from mempool._sizes import format_size
 from mempool._sparsity.analysis import SparsityAnalysis
-from mempool._sparsity.formats import scipy_dtype
+from mempool._sparsity.formats import INT32_MAX, scipy_dtype
 from mempool._sparsity.pattern import matrix_shape
 
 # A smaller saving does not repay a change of format.
@@ -31,7 +31,8 @@ def recommend_optimizations(analysis: SparsityAnalysis) -> list[str]:
     if analysis.total_elements == 0:
         return []
     now = analysis.current_bytes
-    options = sorted([*_conversions(analysis), *_prunings(analysis)], key=lambda o: o.nbytes)
+    options = [*_conversions(analysis), *_prunings(analysis), *_narrowings(analysis)]
+    options.sort(key=lambda option: option.nbytes)
     return [
         f"{action} to save {format_size(now - nbytes)} "
         f"({format_size(now)} down to {format_size(nbytes)}): {code}"
@@ -94,12 +95,7 @@ def _prunings(analysis: SparsityAnalysis) -> Iterator[Option]:
             f"{analysis.empty_columns:,} empty columns, if you can renumber the rest,",
             f"y = x{_reshape(analysis)}; y = y[y.any(axis=1)][:, y.any(axis=0)]",
         )
-    elif (
-        name in ("csr", "csc")
-        and analysis.device == "cpu"
-        and len(analysis.shape) == 2
-        and analysis.stored_entries == analysis.nnz
-    ):
+    elif name in ("csr", "csc") and _parts_are_reusable(analysis):
         empty, lines, shape = {
             "csr": (analysis.empty_rows, "rows", (kept[0], columns)),
             "csc": (analysis.empty_columns, "columns", (rows, kept[1])),
@@ -110,3 +106,29 @@ def _prunings(analysis: SparsityAnalysis) -> Iterator[Option]:
             f"y = scipy.sparse.{name}_array((x.data, x.indices, numpy.unique(x.indptr)), "
             f"shape={shape})",
         )
+
+
+def _narrowings(analysis: SparsityAnalysis) -> Iterator[Option]:
+    """Yield 32-bit indices where they suffice: SciPy's arrays keep the 64 that they are given."""
+    name = analysis.current_format
+    if name not in ("coo", "csr", "csc") or not _parts_are_reusable(analysis):
+        return
+    if analysis.index_bytes == 4 or max(*analysis.shape, analysis.nnz) > INT32_MAX:
+        return
+    if name == "coo":
+        indices = 2 * analysis.nnz
+        parts = "(x.row.astype('int32'), x.col.astype('int32'))"
+    else:
+        indices = analysis.nnz + analysis.shape[0 if name == "csr" else 1] + 1
+        parts = "x.indices.astype('int32'), x.indptr.astype('int32')"
+    yield Option(
+        analysis.current_bytes - 4 * indices,
+        "Use 32-bit indices",
+        f"y = scipy.sparse.{name}_array((x.data, {parts}), shape=x.shape)",
+    )
+
+
+def _parts_are_reusable(analysis: SparsityAnalysis) -> bool:
+    """Return whether a new SciPy matrix can be built straight from the input's own arrays."""
+    tidy = analysis.stored_entries == analysis.nnz
+    return tidy and analysis.device == "cpu" and len(analysis.shape) == 2

@@ -1,11 +1,14 @@
 """Reads arrays from .npy, .npz and Matrix Market files. Nothing is ever unpickled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from mempool._sparsity.matrix_market import load_matrix_market
 
 SCIPY_KEYS = {"format", "shape", "data"}
 
@@ -19,7 +22,7 @@ def list_arrays(path: Path) -> dict[str, Callable[[], Any]]:
     if suffix == ".npy":
         return {"": partial(np.lib.format.open_memmap, path, mode="r")}
     if suffix != ".npz":
-        return {"": partial(_load_matrix_market, path)}
+        return {"": partial(load_matrix_market, path)}
     with _open_archive(path) as archive:
         names = archive.files
     if SCIPY_KEYS.issubset(names):
@@ -27,9 +30,11 @@ def list_arrays(path: Path) -> dict[str, Callable[[], Any]]:
     return {name: partial(_load_member, path, name) for name in names}
 
 
-def _open_archive(path: Path) -> Any:
+@contextmanager
+def _open_archive(path: Path) -> Iterator[Any]:
     # np.load would take any file that it does not recognise for a pickle, and say so.
-    return np.lib.npyio.NpzFile(str(path), allow_pickle=False)
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        yield archive
 
 
 def _load_member(path: Path, name: str) -> Any:
@@ -45,9 +50,3 @@ def _load_scipy(path: Path) -> Any:
         # Loading trusts the indices, and converting with damaged ones would corrupt memory.
         array.check_format(full_check=True)
     return array
-
-
-def _load_matrix_market(path: Path) -> Any:
-    import scipy.io
-
-    return scipy.io.mmread(path, spmatrix=False)
