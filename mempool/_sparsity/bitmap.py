@@ -53,21 +53,24 @@ class BitmapPattern:
 
         # With the axes in memory order, a tile of a gapless CuPy array is one plain copy.
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        run_axis = order.index(array.ndim - 1 - self.transposed)
+        on_host = isinstance(array, np.ndarray)
+        line_axes = range(array.ndim - 1) if self.transposed else [array.ndim - 1]
         array = array.transpose(order)
         bit_strides = [bit_strides[axis] for axis in order]
-        on_host = isinstance(array, np.ndarray)
-        extents = _tile_extents(array.shape, run_axis, TILE_RUN if on_host else 1)
+        run = _run_extents(array.shape, [order.index(axis) for axis in line_axes], on_host)
+        extents = _tile_extents(array.shape, run)
 
-        run_last = [*(axis for axis in range(array.ndim) if axis != run_axis), run_axis]
-        mask_bit_strides = [bit_strides[axis] for axis in run_last]
+        run_axes = list(run)
+        other_axes = [axis for axis in range(array.ndim) if axis not in run]
+        mask_bit_strides = [*(bit_strides[axis] for axis in other_axes), 1]
         zero = np.zeros((), array.dtype)
         for corner in itertools.product(*map(partial(range, 0), array.shape, extents)):
             tile = array[tuple(slice(i, i + n) for i, n in zip(corner, extents, strict=True))]
             with np.errstate(invalid="ignore"):  # signalling NaNs
                 mask = np.not_equal(tile if on_host else tile.get(), zero)
             first_bit = sum(i * stride for i, stride in zip(corner, bit_strides, strict=True))
-            _nonzeros.deposit(self._words, first_bit, mask.transpose(run_last), mask_bit_strides)
+            runs = _join_run_axes(mask, other_axes, run_axes)
+            _nonzeros.deposit(self._words, first_bit, runs, mask_bit_strides)
 
     def survey(self) -> Survey:
         if self._words.size == 0:
@@ -130,11 +133,41 @@ def _merge_row_axes(array: Any) -> Any:
     return array.reshape(*(lengths or [1]), matrix_shape(array.shape)[1])
 
 
-def _tile_extents(shape: tuple[int, ...], run_axis: int, min_run: int) -> list[int]:
-    """Return a tile's shape: at least `min_run` along one axis, then grown from the last axis."""
-    extents = [1] * len(shape)
-    extents[run_axis] = min(shape[run_axis], min_run)
+def _run_extents(shape: tuple[int, ...], line_axes: list[int], on_host: bool) -> dict[int, int]:
+    """Return the axes that make a tile's runs of adjacent bits, with their least extents.
+
+    They are the last of the axes along a line, and all but the first are taken whole.
+    """
+    run: dict[int, int] = {}
+    wanted = TILE_RUN if on_host else 1
+    for axis in reversed(line_axes):
+        run = {axis: min(shape[axis], wanted), **run}
+        wanted //= shape[axis]
+        # Joining another axis costs a copy, which pays only until a run fills a word.
+        if math.prod(run.values()) >= 64 or wanted <= 1 or axis == len(shape) - 1:
+            break
+    return run
+
+
+def _tile_extents(shape: tuple[int, ...], run: dict[int, int]) -> list[int]:
+    """Return a tile's shape: a run, grown along the axes that are closest in memory."""
+    extents = [run.get(axis, 1) for axis in range(len(shape))]
     for axis in reversed(range(len(shape))):
         room = TILE_ELEMENTS * extents[axis] // math.prod(extents)
         extents[axis] = max(extents[axis], min(shape[axis], room))
     return extents
+
+
+def _join_run_axes(
+    mask: NDArray[np.bool_], other_axes: list[int], run_axes: list[int]
+) -> NDArray[np.bool_]:
+    """Return the mask with one last axis for its runs. Any copy follows the order of memory."""
+    others = [mask.shape[axis] for axis in other_axes]
+    if run_axes[0] != mask.ndim - 1 or len(run_axes) == 1:
+        return np.moveaxis(mask.transpose(run_axes + other_axes).reshape(-1, *others), 0, -1)
+    # In a single copy, NumPy's inner loop would cover only the short last axis.
+    view = mask.transpose(other_axes + run_axes)
+    joined = np.empty(view.shape, np.bool_)
+    for index in np.ndindex(view.shape[len(others) + 1 :]):
+        joined[(..., *index)] = view[(..., *index)]
+    return joined.reshape(*others, -1)

@@ -114,7 +114,9 @@ def test_blocks_are_counted_across_word_boundaries(length):
 
 
 @pytest.mark.parametrize("tile", [50, 3000, bitmap.TILE_ELEMENTS])
-@pytest.mark.parametrize("shape", [(70, 150), (3, 70, 20), (2, 1, 5, 200), (9, 4, 3, 2)])
+@pytest.mark.parametrize(
+    "shape", [(70, 150), (3, 70, 20), (2, 1, 5, 200), (9, 4, 3, 2), (300, 2, 3)]
+)
 def test_layout_does_not_matter(shape, tile, monkeypatch):
     monkeypatch.setattr(bitmap, "TILE_ELEMENTS", tile)
     monkeypatch.setattr(bitmap, "LONG_LINE", 64)
