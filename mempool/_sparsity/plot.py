@@ -44,4 +44,9 @@ def plot_pattern(pattern: Pattern, title: str, path: Path) -> None:
         axes.set_title(title, parse_math=False)
         if (height, width) != (1, 1):
             figure.colorbar(image, label=f"share of non-zeros in each {height:,} x {width:,} cell")
+        formats = figure.canvas.get_supported_filetypes()
+        if path.suffix[1:].lower() not in formats:
+            raise ValueError(
+                f"cannot plot to {path}: its suffix must be one of {', '.join(formats)}"
+            )
         figure.savefig(path)
