@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mempool._errors import OutOfMemoryError
     from mempool._install import default_pool, install, uninstall
     from mempool._pool import Pool
+    from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, reset_stats, stats
 
 __version__ = "0.1.0"
@@ -21,9 +22,12 @@ __all__ = [
     "MemoryStats",
     "OutOfMemoryError",
     "Pool",
+    "SparsityAnalysis",
     "SystemAllocator",
+    "analyze_sparsity",
     "default_pool",
     "install",
+    "recommend_optimizations",
     "reset_stats",
     "stats",
     "uninstall",
@@ -35,6 +39,7 @@ _HOMES = {
     "_errors": ("OutOfMemoryError",),
     "_install": ("default_pool", "install", "uninstall"),
     "_pool": ("Pool",),
+    "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "reset_stats", "stats"),
 }
 
