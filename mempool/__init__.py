@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from mempool._allocator import Allocator, SystemAllocator
     from mempool._core import Buffer
     from mempool._errors import OutOfMemoryError
-    from mempool._install import default_pool, install, uninstall
-    from mempool._pool import Pool
+    from mempool._install import install, uninstall
+    from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, reset_stats, stats
 
@@ -37,8 +37,8 @@ _HOMES = {
     "_allocator": ("Allocator", "SystemAllocator"),
     "_core": ("Buffer",),
     "_errors": ("OutOfMemoryError",),
-    "_install": ("default_pool", "install", "uninstall"),
-    "_pool": ("Pool",),
+    "_install": ("install", "uninstall"),
+    "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "reset_stats", "stats"),
 }

@@ -4,12 +4,15 @@ cimport cython
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
-from libc.stdint cimport uintptr_t
+from cpython.exc cimport PyErr_Occurred
+from libc.stdint cimport intptr_t, uint64_t, uintptr_t
+from libc.string cimport memmove, memset
 
+import gc
 import operator
 import os
 
-from mempool._errors import OutOfMemoryError
+from mempool._errors import CudaUnavailableError, out_of_memory
 from mempool._layout import array_layout, refuse_objects
 from mempool._sizes import format_size, parse_size
 
@@ -18,6 +21,8 @@ include "_bindings/device.pxi"
 include "_bindings/pool.pxi"
 include "_bindings/buffer.pxi"
 include "_bindings/numpy.pxi"
+include "_bindings/streams.pxi"
+include "_bindings/cupy.pxi"
 
 mp_initialize()
 # Buffers can be used without NumPy, whose switch is read when it is first needed.

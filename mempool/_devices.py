@@ -1,11 +1,39 @@
 """From a device's name to its memory."""
 
-from mempool._core import HOST, Device
+import sys
+from types import ModuleType
+
+from mempool import _core
+from mempool._errors import CudaUnavailableError
 
 
-def find_device(name: str) -> Device:
+def find_device(name: str) -> _core.Device:
     if not isinstance(name, str):
         raise TypeError(f"a device is named by text such as 'cpu', not {name!r}")
-    if name.strip().lower() != HOST.name:
-        raise ValueError(f"unknown device {name!r}: the only device is 'cpu'")
-    return HOST
+    kind, colon, number = name.strip().lower().partition(":")
+    if kind == "cpu" and not colon:
+        return _core.HOST
+    if kind == "pinned" and not colon:
+        _core.cuda_device_count(name)
+        cupy = sys.modules.get("cupy")
+        return _core.open_cuda(cupy.cuda.runtime.getDevice() if cupy else 0, True)
+    if kind != "cuda" or (colon and not number.isdecimal()):
+        raise ValueError(f"unknown device {name!r}: use 'cpu', 'pinned', 'cuda' or 'cuda:N'")
+    count = _core.cuda_device_count(name)
+    cupy = import_cupy(name)
+    ordinal = int(number) if colon else cupy.cuda.runtime.getDevice()
+    if ordinal >= count:
+        raise CudaUnavailableError(
+            f"cannot use device {name!r}: there is no such device; the last is 'cuda:{count - 1}'"
+        )
+    return _core.open_cuda(ordinal, False)
+
+
+def import_cupy(asked_for: str) -> ModuleType:
+    try:
+        return __import__("cupy")
+    except ImportError as error:
+        raise CudaUnavailableError(
+            f"cannot use device {asked_for!r}: it needs CuPy, which mempool's extra `cuda12` "
+            f"installs ({error})"
+        ) from error

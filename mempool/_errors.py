@@ -1,4 +1,6 @@
-"""The error for a refused request."""
+"""The errors for a refused request."""
+
+import sys
 
 from mempool._sizes import format_size
 
@@ -13,11 +15,14 @@ class OutOfMemoryError(MemoryError):
     __module__ = "mempool"
 
     def __init__(self, requested: int, live: int | None, limit: int | None, device: str) -> None:
-        super().__init__(requested, live, limit, device)
+        MemoryError.__init__(self, requested, live, limit, device)
         self.requested = requested
         self.live = live
         self.limit = limit
         self.device = device
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return out_of_memory, self.args
 
     def __str__(self) -> str:
         def figure(nbytes: int) -> str:
@@ -30,3 +35,18 @@ class OutOfMemoryError(MemoryError):
             return message
         limit = "none" if self.limit is None else figure(self.limit)
         return f"{message}; live: {figure(self.live)}, limit: {limit}"
+
+
+class CudaUnavailableError(RuntimeError):
+    """The driver, a device or CuPy is missing."""
+
+
+def out_of_memory(
+    requested: int, live: int | None, limit: int | None, device: str
+) -> OutOfMemoryError:
+    """Return the error that users of this device's array library already catch."""
+    if device.startswith("cuda") and sys.modules.get("cupy"):
+        from mempool._cuda.errors import DeviceOutOfMemoryError
+
+        return DeviceOutOfMemoryError(requested, live, limit, device)
+    return OutOfMemoryError(requested, live, limit, device)

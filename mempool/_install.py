@@ -1,44 +1,55 @@
 """Pools every array in the process."""
 
+import sys
 from contextvars import Context
 from typing import SupportsIndex
 
 from mempool import _core
 from mempool._devices import find_device
-from mempool._pool import Pool
-
-_default_pools: dict[str, Pool] = {}
-
-
-def default_pool(device: str = "cpu") -> Pool:
-    """Return the pool that `install` uses for a device."""
-    name = find_device(device).name
-    return _default_pools.get(name) or _default_pools.setdefault(name, Pool(name, label="default"))
+from mempool._pool import Pool, default_pool, trim_default_pools
 
 
 def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Pool:
-    """Take every new NumPy array, in every thread, from the default pool, and return that pool.
+    """Take every new array, in every thread, from the default pool, and return that pool.
 
-    Existing arrays stay valid. Calling again returns the same pool, and changes its limit only
-    if one is given.
+    "cpu" is for NumPy. "cuda" is for CuPy, on every device and with its pinned staging memory,
+    and `limit` then holds for each device. Existing arrays stay valid. Calling again returns the
+    same pool, and changes its limit only if one is given.
     """
-    import numpy as np
-
-    pool = default_pool(device)
+    home = find_device(device)
+    if home.name == "pinned":
+        raise ValueError(
+            "install('cuda') pools CuPy's pinned memory; for pinned NumPy arrays, use "
+            "`with mempool.Pool('pinned'):`"
+        )
+    pool = default_pool(home.name)
     if limit is not None:
         pool.limit = limit
-    _core.install_in_numpy(pool._raw)
-    # A fresh context has no handler of its own, so it shows what the default has become.
-    if not Context().run(_core.numpy_handler_is_installed):
-        uninstall()
-        raise RuntimeError(
-            f"NumPy {np.__version__} bypasses its default allocator; `with pool:` still works"
-        )
+    if home is _core.HOST:
+        _install_in_numpy(pool)
+    else:
+        from mempool._cuda.install import install_in_cupy
+
+        install_in_cupy(None if limit is None else pool.limit)
     return pool
 
 
-def uninstall() -> None:
-    """Send new arrays back to NumPy's own allocator. Pooled arrays stay valid."""
-    _core.uninstall_from_numpy()
-    for pool in list(_default_pools.values()):
-        pool.trim()
+def _install_in_numpy(pool: Pool) -> None:
+    _core.install_in_numpy(pool._raw)
+    # A fresh context has no handler of its own, so it shows what the default has become.
+    if not Context().run(_core.numpy_handler_is_installed):
+        _core.uninstall_from_numpy()
+        raise RuntimeError("this NumPy bypasses its default allocator; `with pool:` still works")
+
+
+def uninstall(device: str | None = None) -> None:
+    """Send new arrays back to the previous allocators. Pooled arrays stay valid.
+
+    Name "cpu" or "cuda" to undo only that installation.
+    """
+    home = None if device is None else find_device(device)
+    if home in (None, _core.HOST):
+        _core.uninstall_from_numpy()
+    if home is not _core.HOST and "mempool._cuda.install" in sys.modules:
+        sys.modules["mempool._cuda.install"].uninstall_from_cupy()
+    trim_default_pools()

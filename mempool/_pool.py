@@ -4,21 +4,21 @@
 # that it imports may import NumPy at the top.
 from __future__ import annotations
 
-from contextvars import ContextVar
+import functools
+import os
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from mempool import _core
 from mempool._devices import find_device
 from mempool._layout import Shape, array_layout
+from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
+from mempool._sizes import parse_size
 from mempool._stats import MemoryStats
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import DTypeLike, NDArray
-
-# For each open `with pool:` of this context, the pool and the handler that it displaced.
-_entered: ContextVar[tuple[tuple[Pool, object], ...]] = ContextVar("mempool_entered", default=())
 
 
 class Pool:
@@ -29,14 +29,24 @@ class Pool:
             a = np.ones(1000)  # comes from the pool
 
     `limit` caps live bytes. Arrays and buffers keep their memory valid, even once the pool
-    object is gone.
+    object is gone. A CUDA pool maps the device's memory piece by piece; `mapped=False` takes
+    plain blocks from the driver instead, as CUDA IPC needs.
     """
 
     def __init__(
-        self, device: str = "cpu", limit: SupportsIndex | str | None = None, label: str | None = None
+        self,
+        device: str = "cpu",
+        limit: SupportsIndex | str | None = None,
+        label: str | None = None,
+        *,
+        mapped: bool | None = None,
     ) -> None:
-        self._raw = _core.RawPool(find_device(device))
-        self._raw.limit = limit
+        home = find_device(device)
+        self._on_cuda = home.ordinal >= 0
+        if mapped is None:
+            mapped = os.environ.get("MEMPOOL_CUDA_MAPPED", "").strip() != "0"
+        self._raw = _core.RawPool(home, not mapped)
+        self._raw.limit = _cupy_limit(home) if limit is None and self._on_cuda else limit
         self.label = label
 
     @property
@@ -57,21 +67,20 @@ class Pool:
         return self._raw.allocate(nbytes, alignment)
 
     def empty(self, shape: Shape, dtype: DTypeLike = float, order: str = "C") -> NDArray[Any]:
-        """Return an uninitialised array from this pool."""
-        import numpy as np
-
-        return self._make(np.empty, shape, dtype, order)
+        """Return an uninitialised array from this pool: CuPy's on a CUDA device."""
+        return self._make("empty", shape, dtype, order)
 
     def zeros(self, shape: Shape, dtype: DTypeLike = float, order: str = "C") -> NDArray[Any]:
-        """Return an array of zeros from this pool."""
-        import numpy as np
+        """Return an array of zeros from this pool: CuPy's on a CUDA device."""
+        return self._make("zeros", shape, dtype, order)
 
-        return self._make(np.zeros, shape, dtype, order)
-
-    def _make(
-        self, make: Callable[..., NDArray[Any]], shape: Shape, dtype: DTypeLike, order: str
-    ) -> NDArray[Any]:
+    def _make(self, maker: str, shape: Shape, dtype: DTypeLike, order: str) -> NDArray[Any]:
         shape, dtype, nbytes = array_layout(shape, dtype)
+        library = __import__("cupy" if self._on_cuda else "numpy")
+        make: Callable[..., NDArray[Any]] = getattr(library, maker)
+        if self._on_cuda:
+            with library.cuda.Device(self._raw.device.ordinal), self:
+                return make(shape, dtype, order)
         try:
             with self:
                 return make(shape, dtype, order)
@@ -83,10 +92,28 @@ class Pool:
         import numpy as np
 
         if isinstance(data, memoryview):
-            data = data.obj
+            data = np.asarray(data)
+        if isinstance(data, np.ndarray):
+            return self._raw.contains(data.ctypes.data)
         if isinstance(data, _core.Buffer):
             return self._raw.contains(data.address)
-        return isinstance(data, np.ndarray) and self._raw.contains(data.ctypes.data)
+        address = getattr(getattr(data, "data", data), "ptr", None)  # CuPy's arrays and pointers
+        return isinstance(address, int) and self._raw.contains(address)
+
+    def record_stream(self, data: object, stream: object) -> None:
+        """Say that a CuPy array is used on `stream`, besides the one that it was made on.
+
+        Its memory is then not reused before that stream has done the work that it had been given
+        when the array was freed.
+        """
+        if not self._on_cuda:
+            raise TypeError(f"only CUDA memory is ordered by streams, and this is {self.device}")
+        from mempool._cuda.buffers import buffer_under
+
+        buffer = data if isinstance(data, _core.Buffer) else buffer_under(data)
+        if buffer is None or (buffer.nbytes and not self.owns(buffer)):
+            raise ValueError(f"this {type(data).__name__} does not come from {self!r}")
+        buffer.record_stream(stream)
 
     def trim(self) -> int:
         """Give cached memory back to the system now, and return how many bytes."""
@@ -104,25 +131,97 @@ class Pool:
         self._raw.reset_stats()
 
     def __enter__(self) -> Pool:
-        displaced = _core.set_numpy_handler(_core.new_numpy_handler(self._raw))
-        _entered.set((*_entered.get(), (self, displaced)))
+        if self._on_cuda:
+            CUPY_SCOPES.enter(self, self.malloc)
+        else:
+            NUMPY_SCOPES.enter(self, _core.new_numpy_handler(self._raw))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        entered = _entered.get()
-        places = [place for place, (pool, _) in enumerate(entered) if pool is self]
-        if not places:
-            raise RuntimeError(f"{self!r} was not entered in this thread or task")
-        outer, (_, displaced), inner = (
-            entered[: places[-1]],
-            entered[places[-1]],
-            entered[places[-1] + 1 :],
-        )
-        if inner:  # Generators leave out of order: the next pool in inherits what we displaced.
-            inner = ((inner[0][0], displaced), *inner[1:])
-        else:
-            _core.set_numpy_handler(displaced)
-        _entered.set(outer + inner)
+        (CUPY_SCOPES if self._on_cuda else NUMPY_SCOPES).exit(self)
+
+    # The methods of CuPy's pools.
+
+    @functools.cached_property
+    def malloc(self) -> Callable[[int], Any]:
+        """The function to give to CuPy's `set_allocator` or `set_pinned_memory_allocator`.
+
+        While another CUDA device is current, it serves from that device's default pool.
+        """
+        raw = self._raw
+        if self._on_cuda:
+            return _core.CupyAllocator(
+                lambda ordinal: (
+                    raw if ordinal == raw.device.ordinal else default_pool(f"cuda:{ordinal}")._raw
+                )
+            ).malloc
+        if self.device != "pinned":
+            raise AttributeError("only CUDA and pinned pools have malloc; use allocate()")
+        from mempool._cuda.staging import allocate_pinned
+
+        return functools.partial(allocate_pinned, raw)
+
+    def free_all_blocks(self, stream: object = None) -> None:
+        """As `trim`. Streams share one cache, so it all goes, whichever is named."""
+        self.trim()
+
+    def n_free_blocks(self) -> int:
+        return self._raw.count_cached()
+
+    def used_bytes(self) -> int:
+        """The bytes of live blocks, as rounded up."""
+        stats = self.stats()
+        return stats.reserved_bytes - stats.cached_bytes
+
+    def free_bytes(self) -> int:
+        return self.stats().cached_bytes
+
+    def total_bytes(self) -> int:
+        return self.stats().reserved_bytes
+
+    def set_limit(
+        self, size: SupportsIndex | str | None = None, fraction: float | None = None
+    ) -> None:
+        """Set `limit` in bytes, or as a share of the device. As in CuPy, 0 means none."""
+        if fraction is not None:
+            if size is not None:
+                raise ValueError("give a limit's size or its fraction, not both")
+            size = _share(self._raw.device, fraction)
+        self.limit = parse_size(size or 0, "limit") or None
+
+    def get_limit(self) -> int:
+        return self.limit or 0
 
     def __repr__(self) -> str:
         return f"Pool({self.device!r}, limit={self.limit}, label={self.label!r})"
+
+
+def _share(device: _core.Device, fraction: float) -> int:
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"a limit's fraction must be from 0 to 1, not {fraction!r}")
+    return int(device.memory_size * fraction)
+
+
+def _cupy_limit(device: _core.Device) -> int | None:
+    name = "CUPY_GPU_MEMORY_LIMIT"
+    text = os.environ.get(name, "").strip()
+    if not text.endswith("%"):
+        return parse_size(text or 0, name) or None
+    try:
+        return _share(device, float(text[:-1]) / 100) or None
+    except ValueError:
+        raise ValueError(f"cannot read {name} {text!r}: a percentage is from 0% to 100%") from None
+
+
+_default_pools: dict[str, Pool] = {}
+
+
+def default_pool(device: str = "cpu") -> Pool:
+    """Return the pool that `install` uses for a device."""
+    name = find_device(device).name
+    return _default_pools.get(name) or _default_pools.setdefault(name, Pool(name, label="default"))
+
+
+def trim_default_pools() -> None:
+    for pool in list(_default_pools.values()):
+        pool.trim()

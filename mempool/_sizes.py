@@ -6,7 +6,7 @@ from typing import SupportsIndex
 
 MAX_SIZE = 2**63 - 1
 
-_SIZE = re.compile(r"(\d+)(?:\.(\d*))?\s*(?:([kmgtpe])(i?))?(b|bytes?)?", re.IGNORECASE | re.ASCII)
+_SIZE = r"(?ia)(?=\.?\d)(\d*)(?:\.(\d*))?(?:e\+?(\d\d?))?\s*(?:([kmgtpe])(i?))?(b|bytes?)?"
 _PREFIXES = "KMGTPE"
 
 
@@ -31,18 +31,20 @@ def parse_size(size: SupportsIndex | str, name: str = "size") -> int:
 
 def _parse_text(text: str, name: str) -> int:
     stripped = text.strip()
-    match = _SIZE.fullmatch(stripped.removeprefix("-").replace("_", ""))
+    match = re.fullmatch(_SIZE, stripped.removeprefix("-").replace("_", ""))
     if match is None:
         raise ValueError(
             f"cannot read {name} {text!r}: write a number and a unit, such as '512MiB' or '1.5 GB'"
         )
-    whole, fraction, prefix, binary, suffix = match.groups("")
+    whole, fraction, exponent, prefix, binary, suffix = match.groups("")
     unit: int = 1
     if prefix:
         unit = (1000 if suffix and not binary else 1024) ** (_PREFIXES.index(prefix.upper()) + 1)
-    elif fraction.strip("0"):
+    scaled: int = int(whole + fraction) * unit * 10 ** int(exponent or 0)
+    divisor: int = 10 ** len(fraction)
+    nbytes, remainder = divmod(scaled, divisor)
+    if remainder and not prefix:
         raise ValueError(f"{name} {text!r} is not a whole number of bytes: is its unit missing?")
-    nbytes: int = int(whole + fraction) * unit // 10 ** len(fraction)
     return -nbytes if stripped.startswith("-") else nbytes
 
 

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "backend/os.h"
 
@@ -48,31 +47,18 @@ static bool move(const mp_backend *host, uintptr_t to, uintptr_t from) {
     return mp_os_move(to, from, MP_GRANULE);
 }
 
-static void copy(const mp_backend *host, void *to, const void *from, size_t size) {
-    memmove(to, from, size);
-}
-
-static void fill(const mp_backend *host, void *to, int byte, size_t size) {
-    memset(to, byte, size);
-}
-
-static void *allocate(const mp_backend *host, size_t size, size_t alignment) {
-    void *block;
-    int error = posix_memalign(&block, mp_max(alignment, sizeof block), mp_max(size, 1));
-    return error ? NULL : block;
-}
+static void *allocate(const mp_backend *host, size_t size) { return malloc(size); }
 
 static void deallocate(const mp_backend *host, void *block) { free(block); }
 
 static mp_backend backend = {
+    .demand_paged = true,
     .reserve = reserve,
     .unreserve = unreserve,
     .address_limit = address_limit,
     .would_grant = would_grant,
     .release = release,
     .move = move,
-    .copy = copy,
-    .fill = fill,
     .allocate = allocate,
     .deallocate = deallocate,
 };

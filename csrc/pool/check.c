@@ -40,7 +40,8 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     seen->bytes[extent->state] += size;
     seen->extents[extent->state]++;
     if (extent->state != MP_LIVE) {
-        REQUIRE(!mp_extent_is(extent->after, extent->state), "like free neighbours are merged");
+        REQUIRE(!mp_extent_is(extent->after, extent->state) || extent->after->stream != extent->stream,
+                "like free neighbours are merged");
         REQUIRE(extent->state != MP_VACANT || page_bytes == size, "vacant extents are whole pages");
         seen->releasable += extent->state == MP_CACHED && page_bytes;
         return NULL;

@@ -17,7 +17,7 @@ typedef enum {
 typedef struct mp_extent mp_extent;
 struct mp_extent {
     mp_range range;
-    mp_extent *before, *after; /* neighbours in the segment; free ones differ in state */
+    mp_extent *before, *after; /* neighbours in the segment; free ones differ in state or stream */
     union {
         struct { /* while free */
             LIST_ENTRY(mp_extent) in_bin;
@@ -31,11 +31,13 @@ struct mp_extent {
         };
     };
     mp_extent_state state;
+    uint64_t stream; /* the id of the one stream that may take it while cached; 0 on the host */
 };
 
 /* Where a block may start: `offset` bytes past a multiple of `alignment`. */
 typedef struct {
     size_t size, alignment, offset;
+    uint64_t stream;
 } mp_shape;
 
 static inline mp_range mp_place(mp_shape shape, uintptr_t lowest) {

@@ -1,28 +1,23 @@
 #include "pool/heap.h"
 
-#include "pool/sanitizer.h"
+#include "pool/driver_heap.h"
+#include "pool/site.h"
 
 #define LEAST_MARGIN (2 * MP_GRANULE)
-#define SMALLEST_SEGMENT (256 * MP_MIB)
-#define MOST_SEGMENT_SLACK (64 * MP_GIB)
 /* Each moved granule can be a kernel mapping of its own, and a process may have 65,530. */
 #define MOST_MOVED_GRANULES 8192
 
 enum { MOVE_CANDIDATES = 64 };
 
-static bool addresses_are_scarce(const mp_heap *heap) { return heap->address_limit != SIZE_MAX; }
-
-static inline void count_use(mp_heap *heap, size_t bytes) {
-    heap->used += bytes;
-    heap->peak_used = mp_max(heap->peak_used, heap->used);
-    heap->recent_peak = mp_max(heap->recent_peak, heap->used);
-    heap->least_cached = mp_min(heap->least_cached, mp_heap_cached(heap));
-}
-
 /* ---- Giving memory back ---- */
 
 size_t mp_heap_release(mp_heap *heap, size_t bytes) {
     size_t released = 0;
+    if (heap->space.solid) {
+        for (size_t size; released < bytes && (size = mp_space_release_solid_segment(&heap->space));)
+            released += size;
+        return released;
+    }
     for (mp_extent *oldest; released < bytes && (oldest = TAILQ_FIRST(&heap->space.by_age));) {
         mp_range pages = mp_space_pages_in(&heap->space, oldest);
         /* From the top, since blocks are taken from the bottom, and without splitting a huge
@@ -37,7 +32,7 @@ size_t mp_heap_release(mp_heap *heap, size_t bytes) {
 }
 
 void mp_heap_forget_peak(mp_heap *heap) {
-    mp_space_unreserve(&heap->space, addresses_are_scarce(heap));
+    mp_space_unreserve(&heap->space, mp_heap_is_short_of_addresses(heap));
     heap->peak_used = mp_heap_committed(heap);
     heap->margin = LEAST_MARGIN;
 }
@@ -66,6 +61,7 @@ static inline void retire(mp_heap *heap, mp_extent *extent) {
     bool keep = !extent->unproven || mp_paging_worth_caching(&heap->paging, extent);
     heap->used -= mp_length(range);
     mp_extent *cached = mp_space_settle(&heap->space, extent, MP_CACHED);
+    if (!heap->space.backend->demand_paged) return;
     if (!keep) {
         range = mp_overlap(mp_outer(range, heap->space.backend->page_size),
                            mp_space_pages_in(&heap->space, cached));
@@ -73,7 +69,7 @@ static inline void retire(mp_heap *heap, mp_extent *extent) {
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_heap_release(heap, surplus);
-    if (addresses_are_scarce(heap)) shed_idle_addresses(heap);
+    if (mp_heap_is_short_of_addresses(heap)) shed_idle_addresses(heap);
 }
 
 void mp_heap_give(mp_heap *heap, mp_extent *block) {
@@ -85,7 +81,7 @@ void mp_heap_give(mp_heap *heap, mp_extent *block) {
 
 bool mp_heap_book_moves(mp_heap *heap, size_t bytes) {
     size_t moves = heap->move_count + bytes / MP_GRANULE;
-    if (addresses_are_scarce(heap) ||
+    if (!heap->space.backend->move || mp_heap_is_short_of_addresses(heap) ||
         mp_min(moves, mp_heap_committed(heap) / MP_GRANULE) > MOST_MOVED_GRANULES)
         return false;
     heap->move_count = moves;
@@ -138,76 +134,6 @@ static mp_range apply_memory_rule(mp_heap *heap, mp_range fresh, bool may_move) 
 
 /* ---- Taking memory ---- */
 
-static mp_extent *reserve_segment(mp_heap *heap, size_t needed) {
-    mp_space *space = &heap->space;
-    needed = mp_round_up(needed, MP_GRANULE);
-    heap->address_limit = space->backend->address_limit(space->backend);
-    /* Spare addresses let blocks merge and grow in place, and keep the segments few. */
-    size_t size = needed + mp_min(mp_max(3 * needed, space->reserved), MOST_SEGMENT_SLACK);
-    size = mp_max(size, SMALLEST_SEGMENT);
-    if (addresses_are_scarce(heap))
-        size = mp_max(needed, mp_min(size, mp_round_up(heap->address_limit / 64, MP_GRANULE)));
-    mp_extent *vacant = mp_space_reserve(space, size);
-    return vacant || size == needed ? vacant : mp_space_reserve(space, needed);
-}
-
-static size_t cached_length(const mp_extent *extent) {
-    return mp_extent_is(extent, MP_CACHED) ? mp_length(extent->range) : 0;
-}
-
-/* A vacant extent together with the cached ones on either side. */
-static mp_range free_run(const mp_extent *vacant) {
-    return (mp_range){vacant->range.start - cached_length(vacant->before),
-                      vacant->range.end + cached_length(vacant->after)};
-}
-
-typedef struct {
-    mp_extent *vacant; /* NULL if there is no room */
-    mp_range block;    /* lies in the free run of `vacant` */
-} site;
-
-/* A site that starts in the cached extent below `vacant`, if the block fits there. */
-static site site_below(mp_extent *vacant, mp_shape shape, bool speculate) {
-    if (!mp_extent_is(vacant, MP_VACANT) || !cached_length(vacant->before)) return (site){0};
-    if (speculate && vacant->range.start % MP_GRANULE) return (site){0};
-    mp_range run = free_run(vacant), block = mp_place(shape, run.start);
-    bool straddles = block.start < vacant->range.start && vacant->range.start < block.end;
-    return straddles && block.end <= run.end ? (site){vacant, block} : (site){0};
-}
-
-/* Finds room for a block that no cached extent holds, reusing as much cache as it can. */
-static site find_site(mp_heap *heap, mp_shape shape, bool reuse, bool speculate) {
-    mp_space *space = &heap->space;
-    mp_extent *largest = reuse ? mp_size_index_largest(&space->cached) : NULL;
-    site found = largest ? site_below(largest->after, shape, speculate) : (site){0};
-    if (found.vacant) return found;
-
-    mp_shape room = shape;
-    if (speculate) {
-        room.alignment = mp_max(shape.alignment, MP_GRANULE);
-        room.size = mp_round_up(shape.offset + shape.size, MP_GRANULE) - shape.offset;
-    }
-    mp_extent *vacant = mp_size_index_fit(&space->vacant, room);
-    if (!vacant) {
-        size_t lead = room.offset + mp_excess(room.alignment, MP_GRANULE);
-        vacant = reserve_segment(heap, lead + room.size);
-        if (!vacant) return found;
-    }
-    if (reuse && (found = site_below(vacant, shape, speculate)).vacant) return found;
-    uintptr_t start = mp_place(room, vacant->range.start).start;
-    return (site){vacant, {start, start + shape.size}};
-}
-
-/* Makes a site live. `*fresh` is the memory that was vacant, which may reach beyond the block. */
-static mp_extent *occupy(mp_heap *heap, site where, bool speculate, mp_range *fresh) {
-    mp_space *space = &heap->space;
-    size_t unit = speculate ? MP_GRANULE : space->backend->page_size;
-    *fresh = mp_overlap(mp_outer(where.block, unit), where.vacant->range);
-    mp_poison(fresh->start, mp_length(*fresh));
-    mp_extent *run = mp_space_settle(space, mp_space_carve(space, where.vacant, *fresh), MP_CACHED);
-    return mp_space_carve(space, run, where.block);
-}
-
 static bool system_would_grant(const mp_heap *heap, size_t size) {
     const mp_backend *backend = heap->space.backend;
     return size <= backend->memory_size || backend->would_grant(backend, size);
@@ -217,49 +143,49 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, bool zeroed, bool reu
     if (!system_would_grant(heap, shape.size)) return (mp_block){0};
     bool speculate =
         mp_paging_speculates(&heap->paging, shape.size, zeroed, mp_heap_committed(heap));
-    site where = find_site(heap, shape, reuse, speculate);
-    if (!where.vacant) return (mp_block){0};
-    mp_range fresh;
-    mp_extent *block = occupy(heap, where, speculate, &fresh);
+    mp_site site = mp_find_site(heap, shape, reuse, speculate);
+    if (!site.vacant) return (mp_block){0};
+    mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : heap->space.backend->page_size);
+    mp_extent *block = mp_heap_adopt(heap, mp_occupy(heap, site, fresh, 0));
     block->zeroed = zeroed;
-    count_use(heap, shape.size);
     mp_paging_grew(&heap->paging, block, fresh, speculate);
-    mp_block_table_add(&heap->blocks, block);
-    return (mp_block){block, apply_memory_rule(heap, mp_overlap(fresh, block->range), reuse)};
+    fresh = apply_memory_rule(heap, mp_overlap(fresh, block->range), reuse);
+    return (mp_block){block, fresh, !mp_length(fresh)};
 }
 
 mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose) {
     if (!mp_space_prepare(&heap->space)) return (mp_block){0};
+    if (!heap->space.backend->demand_paged) return mp_driver_heap_take(heap, shape, NULL, true);
     bool zeroed = purpose == MP_FOR_ZEROS;
     bool reuse = purpose == MP_FOR_ANYTHING ||
                  (zeroed && !mp_paging_wants_vacant_zeros(&heap->paging, shape.size));
     mp_extent *cached = reuse ? mp_size_index_fit(&heap->space.cached, shape) : NULL;
     if (!cached) return take_vacant(heap, shape, zeroed, reuse);
 
-    mp_extent *block = mp_space_carve(&heap->space, cached, mp_place(shape, cached->range.start));
+    mp_extent *block = mp_heap_carve(heap, cached, shape);
     block->zeroed = zeroed;
     block->unproven = zeroed && shape.size >= MP_GIANT; /* to learn whether filling it paid */
-    count_use(heap, shape.size);
-    mp_block_table_add(&heap->blocks, block);
-    return (mp_block){block, {0, 0}};
+    return (mp_block){.extent = block, .reused = true};
 }
 
 static bool extend(mp_heap *heap, mp_extent *block, size_t size) {
     mp_range extra = {block->range.end, block->range.start + size}, fresh = {0, 0};
     mp_extent *next = block->after;
     bool speculate = false;
-    if (mp_length(extra) <= cached_length(next)) {
+    if (mp_length(extra) <= mp_cached_length(next)) {
         mp_space_carve(&heap->space, next, extra);
     } else {
-        mp_extent *vacant = cached_length(next) ? next->after : next;
-        if (!mp_extent_is(vacant, MP_VACANT) || extra.end > free_run(vacant).end ||
+        mp_extent *vacant = mp_cached_length(next) ? next->after : next;
+        if (!mp_extent_is(vacant, MP_VACANT) || extra.end > mp_free_run(vacant).end ||
             !system_would_grant(heap, size))
             return false;
         speculate = mp_paging_speculates(&heap->paging, size, false, mp_heap_committed(heap));
-        occupy(heap, (site){vacant, extra}, speculate, &fresh);
+        mp_site site = {vacant, extra};
+        fresh = mp_fresh_part(site, speculate ? MP_GRANULE : heap->space.backend->page_size);
+        mp_occupy(heap, site, fresh, 0);
     }
     mp_space_join(&heap->space, block);
-    count_use(heap, mp_length(extra));
+    mp_heap_count_use(heap, mp_length(extra));
     if (mp_length(fresh)) {
         mp_paging_grew(&heap->paging, block, fresh, speculate);
         apply_memory_rule(heap, mp_overlap(fresh, extra), true);
@@ -278,14 +204,15 @@ bool mp_heap_resize_in_place(mp_heap *heap, mp_extent *block, size_t size) {
     return true;
 }
 
-bool mp_heap_init(mp_heap *heap, const mp_backend *backend) {
+bool mp_heap_init(mp_heap *heap, const mp_backend *backend, bool solid) {
     heap->margin = LEAST_MARGIN;
-    heap->address_limit = SIZE_MAX;
-    mp_space_init(&heap->space, backend);
+    heap->address_limit = heap->ceiling = SIZE_MAX;
+    mp_space_init(&heap->space, backend, solid || !backend->reserve);
     return mp_block_table_init(&heap->blocks);
 }
 
 void mp_heap_destroy(mp_heap *heap) {
+    mp_driver_heap_await_all(heap);
     mp_space_destroy(&heap->space);
     mp_block_table_destroy(&heap->blocks);
 }

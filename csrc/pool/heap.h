@@ -18,6 +18,10 @@ typedef struct {
     size_t move_count;
     size_t address_limit; /* as it was at the last reservation */
     size_t idle_addresses_kept; /* in pieces too small to give back */
+    size_t ceiling; /* the pool's limit, which a driver's cache must keep under too */
+    mp_pending *pending;
+    uint64_t last_stream; /* to add to the cache */
+    bool several_streams; /* may have cached extents */
     mp_block_table blocks;
     mp_paging paging;
     mp_space space;
@@ -31,10 +35,11 @@ typedef enum {
 
 typedef struct {
     mp_extent *extent; /* NULL on failure */
-    mp_range fresh;    /* the part that reads as zero; empty if all was reused */
+    mp_range fresh;    /* a part that is known to read as zero */
+    bool reused;       /* it took no new memory */
 } mp_block;
 
-bool mp_heap_init(mp_heap *heap, const mp_backend *backend); /* `heap` starts zeroed */
+bool mp_heap_init(mp_heap *heap, const mp_backend *backend, bool solid); /* `heap` starts zeroed */
 void mp_heap_destroy(mp_heap *heap);
 
 /* Sizes, alignments and offsets are multiples of MP_ALIGNMENT. */
@@ -52,6 +57,30 @@ bool mp_heap_book_moves(mp_heap *heap, size_t bytes);
 static inline size_t mp_heap_cached(const mp_heap *heap) { return heap->space.cached.bytes; }
 static inline size_t mp_heap_committed(const mp_heap *heap) {
     return heap->used + mp_heap_cached(heap);
+}
+
+static inline bool mp_heap_is_short_of_addresses(const mp_heap *heap) {
+    return heap->address_limit != SIZE_MAX;
+}
+
+static inline void mp_heap_count_use(mp_heap *heap, size_t bytes) {
+    heap->used += bytes;
+    heap->peak_used = mp_max(heap->peak_used, heap->used);
+    heap->recent_peak = mp_max(heap->recent_peak, heap->used);
+    heap->least_cached = mp_min(heap->least_cached, mp_heap_cached(heap));
+}
+
+/* Makes a block of an extent that has just become live. */
+static inline mp_extent *mp_heap_adopt(mp_heap *heap, mp_extent *block) {
+    block->unproven = block->zeroed = false;
+    mp_heap_count_use(heap, mp_length(block->range));
+    mp_block_table_add(&heap->blocks, block);
+    return block;
+}
+
+static inline mp_extent *mp_heap_carve(mp_heap *heap, mp_extent *cached, mp_shape shape) {
+    mp_range block = mp_place(shape, cached->range.start);
+    return mp_heap_adopt(heap, mp_space_carve(&heap->space, cached, block));
 }
 
 #endif

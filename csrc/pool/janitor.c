@@ -73,6 +73,7 @@ static bool visit_pools(bool sweeping) {
     bool any = false;
     mp_pool *pool;
     LIST_FOREACH(pool, &mp_pools, among_pools) {
+        if (!pool->heap.space.backend->demand_paged) continue;
         /* Between sweeps, never make a busy pool wait. */
         if (sweeping) {
             pthread_mutex_lock(&pool->lock);

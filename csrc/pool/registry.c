@@ -1,6 +1,7 @@
 /* The life of pools: creation, trimming, fork and destruction. */
 #include <stdlib.h>
 
+#include "pool/driver_heap.h"
 #include "pool/janitor.h"
 #include "pool/thread_cache.h"
 
@@ -11,6 +12,7 @@ size_t mp_pool_trim_locked(mp_pool *pool) {
     size_t before = mp_pool_reserved_bytes(pool);
     mp_thread_caches_flush(pool);
     mp_slabs_sweep(&pool->slabs, &pool->heap, true);
+    mp_driver_heap_await_all(&pool->heap);
     mp_heap_release(&pool->heap, SIZE_MAX);
     mp_heap_forget_peak(&pool->heap);
     return mp_excess(before, mp_pool_reserved_bytes(pool));
@@ -23,10 +25,12 @@ size_t mp_pool_trim(mp_pool *pool) {
     return released;
 }
 
-void mp_trim_all_pools(void) {
+void mp_trim_pools(const mp_backend *backend) {
     mp_pool *pool;
     pthread_mutex_lock(&mp_registry_lock);
     LIST_FOREACH(pool, &mp_pools, among_pools) {
+        const mp_backend *other = pool->heap.space.backend;
+        if (other != backend && (other->await || backend->await)) continue;
         pthread_mutex_lock(&pool->lock);
         mp_pool_trim_locked(pool);
         mp_space_unreserve(&pool->heap.space, true);
@@ -43,7 +47,8 @@ static void before_fork(void) {
     mp_janitor_stop_locked();
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         pthread_mutex_lock(&pool->lock);
-        mp_pool_trim_locked(pool);
+        if (pool->heap.space.backend->demand_paged) mp_pool_trim_locked(pool);
+        else mp_thread_caches_flush(pool);
         pool->watched = false;
     }
     mp_ledgers_lock();
@@ -54,6 +59,8 @@ static void after_fork(bool in_child) {
     mp_ledgers_unlock();
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         if (in_child) mp_thread_caches_detach(pool, true);
+        /* A driver's memory stays with the parent, so not even the cache may be handed out. */
+        if (in_child && !pool->heap.space.backend->demand_paged) pool->ledger.limit = 0;
         pthread_mutex_unlock(&pool->lock);
     }
     if (in_child) mp_janitor_reset();
@@ -75,11 +82,11 @@ void mp_initialize(void) {
     pthread_once(&once, initialize);
 }
 
-mp_pool *mp_pool_create(const mp_backend *backend) {
+static mp_pool *create(const mp_backend *backend, bool solid) {
     mp_initialize();
     mp_ledger *device = mp_ledger_of(backend);
     mp_pool *pool = device ? calloc(1, sizeof *pool) : NULL;
-    if (!pool || !mp_heap_init(&pool->heap, backend)) {
+    if (!pool || !mp_heap_init(&pool->heap, backend, solid)) {
         free(pool);
         return NULL;
     }
@@ -90,6 +97,12 @@ mp_pool *mp_pool_create(const mp_backend *backend) {
     LIST_INSERT_HEAD(&mp_pools, pool, among_pools);
     pthread_mutex_unlock(&mp_registry_lock);
     return pool;
+}
+
+mp_pool *mp_pool_create(const mp_backend *backend) { return create(backend, false); }
+
+mp_pool *mp_pool_create_solid(const mp_backend *backend) {
+    return create(backend, !backend->demand_paged);
 }
 
 void mp_pool_retain(mp_pool *pool) { pool->references++; }

@@ -1,6 +1,6 @@
 #include "pool/size_index.h"
 
-/* Only bins near the wanted size hold extents that may not fit, so this bounds the search. */
+/* Bounds the search where extents are a little too small, or belong to other streams. */
 enum { TRIES_PER_BIN = 8 };
 
 static unsigned first_filled_from(const mp_size_index *index, unsigned bin) {
@@ -21,7 +21,9 @@ mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape) {
     for (; (bin = first_filled_from(index, bin)) < MP_BINS; bin++) {
         mp_extent *extent = LIST_FIRST(&index->bins[bin]);
         for (int tries = 0; extent && tries < TRIES_PER_BIN; tries++) {
-            if (mp_place(shape, extent->range.start).end <= extent->range.end) return extent;
+            if (mp_place(shape, extent->range.start).end <= extent->range.end &&
+                extent->stream == shape.stream)
+                return extent;
             extent = LIST_NEXT(extent, in_bin);
         }
     }

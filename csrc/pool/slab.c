@@ -30,7 +30,8 @@ static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned size_class) {
     /* One more tag, always 0, answers for the unused end of the slab. */
     mp_slab *slab = calloc(1, sizeof *slab + (count + 1) * sizeof slab->tags[0]);
     if (!slab) return NULL;
-    mp_block block = mp_heap_take(heap, (mp_shape){MP_SLAB_SIZE, MP_SLAB_SIZE, 0}, MP_FOR_ANYTHING);
+    mp_shape shape = {.size = MP_SLAB_SIZE, .alignment = MP_SLAB_SIZE};
+    mp_block block = mp_heap_take(heap, shape, MP_FOR_ANYTHING);
     mp_slab_entry *entry = block.extent ? map_entry(block.extent->range.start) : NULL;
     if (!entry) {
         if (block.extent) mp_heap_give(heap, block.extent);
@@ -44,7 +45,7 @@ static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned size_class) {
     slab->slot_size = (uint32_t)slot_size;
     slab->slot_count = (uint16_t)count;
     slab->reciprocal = (uint32_t)(UINT32_MAX / slot_size + 1);
-    slab->first_fresh = mp_length(block.fresh) ? 0 : slab->slot_count;
+    slab->first_fresh = block.reused ? slab->slot_count : 0;
     for (size_t slot = 0; slot < count; slot += 64)
         slab->free_slots[slot / 64] = ~0ull >> mp_excess(slot + 64, count);
     LIST_INSERT_HEAD(&slabs->with_room[size_class], slab, in_class);
@@ -113,6 +114,7 @@ void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, mp_slot given) {
 }
 
 static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_slab *slab) {
+    if (!backend->demand_paged) return;
     size_t page_size = backend->page_size, page_count = MP_SLAB_SIZE / page_size;
     unsigned kept = slab->released;
     for (size_t slot = 0; slot < slab->slot_count; slot++)

@@ -51,6 +51,7 @@ mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at) {
     mp_extent *upper = take_spare(space);
     upper->range = (mp_range){at, live->range.end};
     upper->state = MP_LIVE;
+    upper->stream = live->stream;
     upper->before = live;
     upper->after = live->after;
     if (upper->after) upper->after->before = upper;
@@ -79,11 +80,12 @@ mp_extent *mp_space_carve(mp_space *space, mp_extent *extent, mp_range part) {
 }
 
 mp_extent *mp_space_settle(mp_space *space, mp_extent *extent, mp_extent_state state) {
-    if (mp_extent_is(extent->after, state)) {
+    if (state == MP_VACANT) extent->stream = 0;
+    if (mp_extent_is(extent->after, state) && extent->after->stream == extent->stream) {
         unlist(space, extent->after);
         mp_space_join(space, extent);
     }
-    if (mp_extent_is(extent->before, state)) {
+    if (mp_extent_is(extent->before, state) && extent->before->stream == extent->stream) {
         extent = extent->before;
         unlist(space, extent);
         mp_space_join(space, extent);
@@ -114,23 +116,27 @@ bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages) {
 
 mp_extent *mp_space_reserve(mp_space *space, size_t size) {
     mp_segment *segment = malloc(sizeof *segment);
-    uintptr_t start = segment ? space->backend->reserve(space->backend, size) : 0;
+    if (!segment) return NULL;
+    const mp_backend *backend = space->backend;
+    uintptr_t start =
+        space->solid ? (uintptr_t)backend->allocate(backend, size) : backend->reserve(backend, size);
     if (!start) {
         free(segment);
         return NULL;
     }
     mp_extent *extent = take_spare(space);
-    *extent = (mp_extent){.range = {start, start + size}};
+    *extent = (mp_extent){.range = {start, start + size}, .state = MP_LIVE};
     *segment = (mp_segment){extent->range, extent, space->segments};
     space->segments = segment;
     space->reserved += size;
-    list(space, extent, MP_VACANT);
+    if (!space->solid) list(space, extent, MP_VACANT);
     return extent;
 }
 
 static bool unreserve(mp_space *space, mp_range granules) {
     mp_unpoison(granules.start, mp_length(granules));
-    if (!space->backend->unreserve(space->backend, granules)) return false;
+    if (space->solid) space->backend->deallocate(space->backend, (void *)granules.start);
+    else if (!space->backend->unreserve(space->backend, granules)) return false;
     space->reserved -= mp_length(granules);
     return true;
 }
@@ -152,7 +158,48 @@ static bool punch(mp_space *space, mp_segment *segment, mp_extent *vacant, mp_ra
     return true;
 }
 
+size_t mp_space_release_solid_segment(mp_space *space) {
+    for (mp_segment **link = &space->segments, *segment; (segment = *link); link = &segment->next) {
+        if (segment->first->state != MP_CACHED || segment->first->after) continue;
+        size_t size = mp_length(segment->range);
+        unlist(space, segment->first);
+        recycle(space, segment->first);
+        unreserve(space, segment->range);
+        *link = segment->next;
+        free(segment);
+        return size;
+    }
+    return 0;
+}
+
+void mp_space_give_cache_to(mp_space *space, uint64_t stream) {
+    mp_extent *foreign = NULL; /* unlisted, and so linked like live extents */
+    for (unsigned bin = 0; bin < MP_BINS; bin++) {
+        for (mp_extent *extent = LIST_FIRST(&space->cached.bins[bin]), *next; extent; extent = next) {
+            next = LIST_NEXT(extent, in_bin);
+            if (extent->stream == stream) continue;
+            unlist(space, extent);
+            extent->same_hash = foreign;
+            foreign = extent;
+        }
+    }
+    for (mp_extent *next; foreign; foreign = next) {
+        next = foreign->same_hash;
+        foreign->stream = stream;
+        mp_space_settle(space, foreign, MP_CACHED);
+    }
+}
+
+size_t mp_space_count_cached(const mp_space *space) {
+    size_t count = 0;
+    const mp_extent *extent;
+    for (unsigned bin = 0; bin < MP_BINS; bin++)
+        LIST_FOREACH(extent, &space->cached.bins[bin], in_bin) count++;
+    return count;
+}
+
 void mp_space_unreserve(mp_space *space, bool holes_too) {
+    holes_too &= space->backend->demand_paged;
     for (mp_segment **link = &space->segments, *segment; (segment = *link);) {
         for (mp_extent *extent = segment->first; extent; extent = extent->after) {
             if (extent->after && !holes_too) break;
@@ -176,8 +223,9 @@ bool mp_space_contains(const mp_space *space, uintptr_t address) {
     return false;
 }
 
-void mp_space_init(mp_space *space, const mp_backend *backend) {
+void mp_space_init(mp_space *space, const mp_backend *backend, bool solid) {
     space->backend = backend;
+    space->solid = solid;
     TAILQ_INIT(&space->by_age);
 }
 
@@ -188,9 +236,21 @@ static void free_records(mp_extent *record) {
     }
 }
 
+/* A driver takes back addresses only once they hold no memory. */
+static void release_all(const mp_backend *backend, const mp_segment *segment) {
+    mp_range backed = {segment->range.start, segment->range.start};
+    for (const mp_extent *extent = segment->first; extent; extent = extent->after) {
+        if (extent->state != MP_VACANT) backed.end = extent->range.end;
+        if (extent->state != MP_VACANT && extent->after) continue;
+        if (mp_length(backed)) backend->release(backend, backed, backed);
+        backed.start = extent->range.end;
+    }
+}
+
 void mp_space_destroy(mp_space *space) {
     for (mp_segment *segment = space->segments, *next; segment; segment = next) {
         next = segment->next;
+        if (!space->solid && !space->backend->demand_paged) release_all(space->backend, segment);
         unreserve(space, segment->range);
         free_records(segment->first);
         free(segment);

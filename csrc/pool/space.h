@@ -10,13 +10,14 @@
 #include "pool/size_index.h"
 
 typedef struct mp_segment {
-    mp_range range; /* whole granules */
+    mp_range range;
     mp_extent *first;
     struct mp_segment *next;
 } mp_segment;
 
 typedef struct {
     const mp_backend *backend;
+    bool solid; /* segments are blocks of the system's allocator, so never vacant in any part */
     mp_segment *segments;
     size_t reserved;
     mp_extent *spares; /* unused records, linked by `after` */
@@ -25,7 +26,7 @@ typedef struct {
     mp_size_index cached, vacant;
 } mp_space;
 
-void mp_space_init(mp_space *space, const mp_backend *backend); /* `space` starts zeroed */
+void mp_space_init(mp_space *space, const mp_backend *backend, bool solid); /* `space` starts zeroed */
 void mp_space_destroy(mp_space *space);
 
 /* Sets aside the records for one change to the space, so that it cannot fail half way. */
@@ -36,7 +37,7 @@ static inline bool mp_space_prepare(mp_space *space) {
 }
 
 /* These three need a prepared space. */
-mp_extent *mp_space_reserve(mp_space *space, size_t size); /* a vacant segment, or NULL */
+mp_extent *mp_space_reserve(mp_space *space, size_t size); /* live if solid, else vacant; or NULL */
 mp_extent *mp_space_carve(mp_space *space, mp_extent *free_extent, mp_range part); /* now live */
 mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at); /* the upper part */
 
@@ -46,9 +47,14 @@ void mp_space_join(mp_space *space, mp_extent *live);
 mp_extent *mp_space_settle(mp_space *space, mp_extent *live, mp_extent_state state);
 /* Gives back whole pages of a cached extent. */
 bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages);
+/* Gives back a solid segment that is wholly cached, and returns its size, or 0 if none is. */
+size_t mp_space_release_solid_segment(mp_space *space);
+/* Makes every cached extent that of one stream, and merges them. */
+void mp_space_give_cache_to(mp_space *space, uint64_t stream);
 /* Gives back the addresses of vacant segments and, if asked, of vacant granules in the others. */
 void mp_space_unreserve(mp_space *space, bool holes_too);
 
+size_t mp_space_count_cached(const mp_space *space);
 bool mp_space_contains(const mp_space *space, uintptr_t address);
 
 static inline mp_range mp_space_pages_in(const mp_space *space, const mp_extent *extent) {

@@ -31,7 +31,8 @@ static inline size_t mp_pool_reserved_bytes(const mp_pool *pool) {
     return mp_heap_committed(&pool->heap) - pool->slabs.released_bytes;
 }
 
-/* For a request that the system refused: gives back every pool's cache and spare addresses. */
-void mp_trim_all_pools(void);
+/* For a request that the system refused: gives back the cache and spare addresses of every pool
+ * that competes for the same memory. */
+void mp_trim_pools(const mp_backend *backend);
 
 #endif

@@ -20,6 +20,13 @@ mp_stats mp_pool_stats(mp_pool *pool) {
     return stats;
 }
 
+size_t mp_pool_count_cached(mp_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    size_t count = mp_space_count_cached(&pool->heap.space);
+    pthread_mutex_unlock(&pool->lock);
+    return count;
+}
+
 /* All the pools stay locked until the ledger is read, so that the figures are of one moment. */
 mp_stats mp_device_stats(const mp_backend *backend) {
     mp_stats memory = {0}, stats = {0};
@@ -71,22 +78,14 @@ size_t mp_pool_limit(mp_pool *pool) {
 void mp_pool_set_limit(mp_pool *pool, size_t limit) {
     pthread_mutex_lock(&pool->lock);
     mp_ledger_set_limit(&pool->ledger, mp_own_tab(), limit);
+    pool->heap.ceiling = limit;
     /* Whoever lowers a limit wants the memory back. */
     if (mp_heap_committed(&pool->heap) > limit) mp_pool_trim_locked(pool);
     pthread_mutex_unlock(&pool->lock);
 }
 
-static void record(const mp_backend *backend, mp_pool *pool, const mp_stats *change) {
+void mp_count_transfers(const mp_backend *backend, mp_pool *pool, size_t copies, size_t fills) {
     mp_ledger *ledger = pool ? &pool->ledger : mp_ledger_of(backend);
-    if (ledger) mp_ledger_record(ledger, mp_own_tab(), change);
-}
-
-void mp_copy(const mp_backend *backend, mp_pool *pool, void *to, const void *from, size_t size) {
-    backend->copy(backend, to, from, size);
-    record(backend, pool, &(mp_stats){.memcpy_count = 1});
-}
-
-void mp_fill(const mp_backend *backend, mp_pool *pool, void *to, int byte, size_t size) {
-    backend->fill(backend, to, byte, size);
-    record(backend, pool, &(mp_stats){.memset_count = 1});
+    mp_stats change = {.memcpy_count = copies, .memset_count = fills};
+    if (ledger) mp_ledger_record(ledger, mp_own_tab(), &change);
 }

@@ -1,8 +1,17 @@
 # What the extension uses of the C core.
 
 cdef extern from "backend/backend.h" nogil:
+    enum:
+        MP_STREAM_DEFAULT
+        MP_STREAM_HELD
+        MP_STREAM_BORROWED
+    ctypedef struct mp_stream:
+        uint64_t id
+        void *handle
+        int kind
     ctypedef struct mp_backend:
-        void *(*allocate)(const mp_backend *, size_t size, size_t alignment) noexcept nogil
+        size_t memory_size
+        void *(*allocate)(const mp_backend *, size_t size) noexcept nogil
         void (*deallocate)(const mp_backend *, void *block) noexcept nogil
 
 cdef extern from "backend/host.h" nogil:
@@ -13,11 +22,26 @@ cdef extern from "backend/host.h" nogil:
     const mp_backend *mp_host_backend()
     void mp_host_set_huge_pages(mp_huge_pages mode)
 
+cdef extern from "backend/cuda.h" nogil:
+    ctypedef struct mp_cuda_driver:
+        int device_count
+    const mp_cuda_driver *mp_cuda_driver_open(const char **reason)
+    bint mp_cuda_driver_lost_to_fork()
+    const mp_backend *mp_cuda_backend(int ordinal, const char **reason)
+    const mp_backend *mp_pinned_backend(int ordinal, const char **reason)
+
+cdef extern from "backend/cuda_streams.h" nogil:
+    bint mp_cuda_describe_stream(const mp_backend *, void *handle, bint held, mp_stream *stream)
+    bint mp_cuda_is_capturing(const mp_backend *, const mp_stream *stream)
+    bint mp_cuda_order(const mp_backend *, const mp_stream *waiter, const mp_stream *producer)
+
 cdef extern from "backend/os.h" nogil:
     void mp_os_tune_malloc()
 
 cdef extern from "pool/pool.h" nogil:
-    const size_t MP_ALIGNMENT, MP_MAX_ALIGNMENT, MP_NO_LIMIT
+    enum:
+        MP_BUSY
+    const size_t MP_ALIGNMENT, MP_DEVICE_ALIGNMENT, MP_MAX_ALIGNMENT, MP_NO_LIMIT
     ctypedef struct mp_pool:
         pass
     ctypedef struct mp_stats:
@@ -26,16 +50,20 @@ cdef extern from "pool/pool.h" nogil:
         size_t reserved_bytes, cached_bytes, reuse_count, failure_count
     void mp_initialize()
     mp_pool *mp_pool_create(const mp_backend *backend)
+    mp_pool *mp_pool_create_solid(const mp_backend *backend)
     void mp_pool_release(mp_pool *pool)
     void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment)
     int mp_free(mp_pool *pool, void *block)
+    void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream)
+    void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream)
+    int mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bint may_wait)
     bint mp_pool_owns(mp_pool *pool, const void *address)
     size_t mp_pool_limit(mp_pool *pool)
     void mp_pool_set_limit(mp_pool *pool, size_t limit)
     size_t mp_pool_trim(mp_pool *pool)
     const char *mp_pool_check(mp_pool *pool)
-    void mp_copy(const mp_backend *, mp_pool *, void *to, const void *source, size_t size)
-    void mp_fill(const mp_backend *, mp_pool *, void *to, int byte, size_t size)
+    void mp_count_transfers(const mp_backend *, mp_pool *, size_t copies, size_t fills)
+    size_t mp_pool_count_cached(mp_pool *pool)
     mp_stats mp_pool_stats(mp_pool *pool)
     void mp_pool_reset_stats(mp_pool *pool)
     mp_stats mp_device_stats(const mp_backend *backend)

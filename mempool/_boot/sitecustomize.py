@@ -1,7 +1,7 @@
 """Runs at the start of every Python under `mempool run`, which puts this folder on PYTHONPATH.
 
-It arranges for the pool to be installed as soon as the program imports NumPy, then steps aside
-for the sitecustomize that it hid. It imports next to nothing, to start quickly and unseen.
+It arranges for the pool to be installed as soon as the program imports NumPy or CuPy, then
+steps aside for the sitecustomize that it hid. It imports next to nothing, to start quickly.
 """
 
 import os
@@ -28,32 +28,41 @@ def import_mempool() -> None:
             del sys.path[0]
 
 
-def install_pool() -> None:
+def install_pool(library: str) -> None:
     try:
-        __import__("mempool").install(limit=LIMIT)
+        if library == "numpy":
+            __import__("mempool").install(limit=LIMIT)
+        else:
+            from mempool._cuda.install import install_in_cupy
+
+            install_in_cupy(None if LIMIT is None else int(LIMIT))
     except Exception as error:  # The program itself can still run.
-        print(f"mempool: running without the pool: {error}", file=sys.stderr)
+        print(f"mempool: running {library} without the pool: {error}", file=sys.stderr)
 
 
-class NumPyWatcher:
-    """Finds NumPy as usual, but with a NumPyLoader."""
+class Watcher:
+    """Finds an array library as usual, but with a Loader of ours."""
+
+    def __init__(self, library: str) -> None:
+        self.library = library
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != "numpy":
+        if name != self.library:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = NumPyLoader(spec.loader)  # type: ignore[assignment]
+                    spec.loader = Loader(self, spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
 
-class NumPyLoader:
-    """Stands in for NumPy's loader, to act just before and just after its import."""
+class Loader:
+    """Stands in for a library's loader, to act just before and just after its import."""
 
-    def __init__(self, loader: "Any") -> None:
+    def __init__(self, watcher: Watcher, loader: "Any") -> None:
+        self._watcher = watcher
         self._loader = loader
 
     def exec_module(self, module: "ModuleType") -> None:
@@ -62,8 +71,9 @@ class NumPyLoader:
         # The extension sets itself up quickest before NumPy's BLAS has started its threads.
         __import__("mempool._core")
         self._loader.exec_module(module)
-        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, NumPyWatcher)]
-        install_pool()
+        # A new list, since other threads may be going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._watcher]
+        install_pool(self._watcher.library)
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
@@ -77,7 +87,9 @@ def print_stats_at_exit() -> None:
     @atexit.register
     def print_stats() -> None:
         if os.getpid() == process:
-            print(f"mempool statistics\n{mempool.stats()}", file=sys.__stderr__)
+            for device in __import__("mempool._core")._core.devices():
+                stats = mempool.MemoryStats(**device.stats())
+                print(f"mempool statistics for {device.name}\n{stats}", file=sys.__stderr__)
 
 
 def step_aside() -> None:
@@ -97,8 +109,9 @@ if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core" + EXTENSION_SUFFIXES[0]))
     import_mempool()
     if os.environ.pop("MEMPOOL_RUN_STATS", None):
         print_stats_at_exit()
-    if "numpy" in sys.modules:
-        install_pool()
-    else:
-        sys.meta_path.insert(0, NumPyWatcher())
+    for library in ("numpy", "cupy") if os.environ.get("MEMPOOL_RUN_CUDA") else ("numpy",):
+        if library in sys.modules:
+            install_pool(library)
+        else:
+            sys.meta_path.insert(0, Watcher(library))
 step_aside()

@@ -7,7 +7,8 @@ need no imitation. mempool/_boot/sitecustomize.py does the rest, there and in ev
 import os
 import sys
 
-USAGE = "usage: mempool run [--stats] [--limit SIZE] (script.py | -m module | -c code) [args...]"
+USAGE = """usage: mempool run [--stats] [--limit SIZE] [--cuda]
+                   (script.py | -m module | -c code) [args...]"""
 HELP = f"""{USAGE}
 
 Run a Python program, and its child processes, with NumPy's arrays in the pool.
@@ -15,6 +16,7 @@ Run a Python program, and its child processes, with NumPy's arrays in the pool.
 options:
   --stats       print the pool's statistics to standard error at exit
   --limit SIZE  cap each process's live array bytes, for example 8GiB
+  --cuda        pool CuPy's arrays too; the limit then also holds for each device
 """
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_boot")
 
@@ -50,6 +52,12 @@ def _parse(argv: list[str]) -> tuple[dict[str, str], list[str]]:
             return {}, []
         if option == "--stats" and not has_value:
             settings["MEMPOOL_RUN_STATS"] = "1"
+        elif option == "--cuda" and not has_value:
+            from importlib.util import find_spec
+
+            if find_spec("cupy") is None:
+                raise ValueError("--cuda needs CuPy, which mempool's extra `cuda12` installs")
+            settings["MEMPOOL_RUN_CUDA"] = "1"
         elif option == "--limit":
             from mempool._sizes import parse_size
 
