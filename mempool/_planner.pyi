@@ -1,0 +1,25 @@
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BUFFERS: int
+MAX_USES: int
+MAX_THREADS: int
+NONE: int
+
+class SizesOverflow(Exception): ...
+class FixedOffsetsClash(Exception): ...
+
+def solve(
+    buffers: NDArray[np.int64],
+    uses: NDArray[np.int64],
+    as_blobs: bool,
+    capacity: int,
+    time_limit: float,
+    threads: int,
+    seed: int,
+    progress: Callable[[int, int], object] | None,
+) -> tuple[
+    NDArray[np.int64], NDArray[np.int64] | None, NDArray[np.int64] | None, int, int, int
+]: ...
