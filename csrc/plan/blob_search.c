@@ -18,9 +18,12 @@ typedef struct {
 
 static bool live_together(const mp_item *a, const mp_item *b) {
     for (int i = 0, j = 0; i < a->piece_count && j < b->piece_count;) {
-        if (a->pieces[i].hi <= b->pieces[j].lo) i++;
-        else if (b->pieces[j].hi <= a->pieces[i].lo) j++;
-        else return true;
+        if (a->pieces[i].hi <= b->pieces[j].lo)
+            i++;
+        else if (b->pieces[j].hi <= a->pieces[i].lo)
+            j++;
+        else
+            return true;
     }
     return false;
 }

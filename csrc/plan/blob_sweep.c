@@ -18,8 +18,10 @@ static void reuse_best_fitting(const mp_blob_plan *plan, const mp_keyed *events,
         int too_small = 0;
         for (int after = plan->least_count; too_small < after;) {
             int middle = (too_small + after) / 2;
-            if (plan->least_sizes[middle] >= plan->sizes[i]) too_small = middle + 1;
-            else after = middle;
+            if (plan->least_sizes[middle] >= plan->sizes[i])
+                too_small = middle + 1;
+            else
+                after = middle;
         }
         int blob = mp_rankset_below(idle, too_small);
         if (blob < 0) blob = mp_rankset_above(idle, too_small - 1);

@@ -44,7 +44,8 @@ static int trade(market *m, int large, int small) {
     int *tails[2] = {&m->first[large], &m->first[small]};
     for (int k = 0; k < count;) {
         int end = measure_chain(m, k, count, largest);
-        bool flip = largest[1] > small_size || (largest[0] <= small_size && mp_random(m->random) & 1);
+        bool flip =
+            largest[1] > small_size || (largest[0] <= small_size && mp_random(m->random) & 1);
         for (; k < end; k++) {
             bool side = m->side[k] ^ flip;
             *tails[side] = m->merged[k];

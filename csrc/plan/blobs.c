@@ -17,7 +17,8 @@ static void improve(mp_blob_plan *plan, int64_t extra, mp_timer *timer, mp_scrat
     for (int64_t round = 0, work = 100 * (int64_t)count;; round++) {
         timer->size = plan->total + extra;
         int64_t limit = capacity == MP_PLAN_NONE ? plan->total - 1 : capacity - extra;
-        if (plan->total <= limit || plan->proved_bound > limit || mp_spend(&budget, 10 * count)) return;
+        if (plan->total <= limit || plan->proved_bound > limit || mp_spend(&budget, 10 * count))
+            return;
         if (round == 0) {
             mp_first_fit *fit = mp_first_fit_create(plan->part, true);
             if (fit && mp_first_fit_pack(fit, plan->by_size, trial, &budget))
@@ -83,7 +84,8 @@ static mp_plan_status solve(mp_timer *timer, int64_t padding, mp_plan_result *re
         starts[blob] = result->size;
         result->size += result->blob_sizes[blob];
     }
-    for (int64_t i = 0; i < request->buffer_count; i++) result->offsets[i] = starts[result->blobs[i]];
+    for (int64_t i = 0; i < request->buffer_count; i++)
+        result->offsets[i] = starts[result->blobs[i]];
     return MP_PLAN_OK;
 }
 

@@ -63,8 +63,10 @@ static bool insert(mp_first_fit *fit, range_set *set, range new, bool *covered) 
     int first = 0;
     for (int after = set->count; first < after; fit->steps++) {
         int middle = (first + after) / 2;
-        if (set->ranges[middle].end < new.begin) first = middle + 1;
-        else after = middle;
+        if (set->ranges[middle].end < new.begin)
+            first = middle + 1;
+        else
+            after = middle;
     }
     *covered = first < set->count && set->ranges[first].begin <= new.begin &&
                new.end <= set->ranges[first].end;
@@ -79,7 +81,8 @@ static bool insert(mp_first_fit *fit, range_set *set, range new, bool *covered) 
         set->room = 2 * set->room + 1;
     }
     if (last != first + 1) {
-        memmove(set->ranges + first + 1, set->ranges + last, (size_t)(set->count - last) * sizeof new);
+        memmove(set->ranges + first + 1, set->ranges + last,
+                (size_t)(set->count - last) * sizeof new);
         fit->steps += (set->count - last) / 8;
         set->count += first + 1 - last;
     }
@@ -109,7 +112,8 @@ static bool occupy(mp_first_fit *fit, const mp_item *item, int64_t offset) {
 }
 
 static cursor *watch(cursor *next, const range_set *set, range bytes) {
-    if (set->count) *next++ = (cursor){set->ranges, set->ranges + set->count, bytes.begin, bytes.end};
+    if (set->count)
+        *next++ = (cursor){set->ranges, set->ranges + set->count, bytes.begin, bytes.end};
     return next;
 }
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "plan/excerpt.h"
 #include "plan/pair_search.h"
 #include "plan/reorder.h"
 #include "plan/slots.h"
@@ -9,6 +10,8 @@
 
 /* About a millisecond: most small problems end sooner, and never pay for threads. */
 #define WORK_BEFORE_THREADS 300000
+/* With more items than this, searching excerpts beats searching the whole part. */
+#define LARGE_PART 1000
 
 typedef struct {
     int64_t *offsets; /* the best plan */
@@ -25,7 +28,15 @@ typedef struct {
     int64_t proved_bound;
 } race;
 
-typedef enum { REORDER, AIM_AT_GOAL, AIM_BELOW_BEST, PAIRS, METHOD_COUNT } method;
+typedef enum {
+    REORDER,        /* the heuristics, in another order */
+    AIM_AT_GOAL,    /* a tight height prunes so well that it is often the easiest to meet */
+    AIM_BELOW_BEST, /* a step down from the best plan */
+    CORE,           /* search the busiest times, and fit the rest around them */
+    WINDOW,         /* repack the stretch where the plan is highest */
+    PAIRS,          /* the only proofs for parts with gaps */
+    METHOD_COUNT,
+} method;
 
 typedef struct {
     race *race;
@@ -80,6 +91,10 @@ static bool enter_part(worker *self, int index) {
     leave_part(self);
     const mp_part *part = &self->race->problem.parts[index];
     self->part = index;
+    /* One attempt at the whole part costs about this, so it waits until it has earned it. */
+    self->work[AIM_AT_GOAL] = self->work[AIM_BELOW_BEST] =
+        (int64_t)part->item_count * part->item_count / 4;
+    self->work[CORE] = self->work[WINDOW] = 300 * (int64_t)part->item_count;
     self->reorder = mp_reorder_create(part, self->race->request->buffers, self->thread);
     MP_TAKE(&self->scratch, self->offsets, part->item_count);
     MP_TAKE(&self->scratch, self->guide, part->item_count);
@@ -88,17 +103,32 @@ static bool enter_part(worker *self, int index) {
 
 /* The method that is furthest behind on its share of the work. */
 static method choose_method(const worker *self, const mp_part *part) {
-    bool is_large = part->item_count > 2000;
+    bool is_large = part->item_count > LARGE_PART;
     double shares[METHOD_COUNT] = {
-        [REORDER] = is_large || part->has_gaps ? 4 : .1,
-        [AIM_AT_GOAL] = 1,
-        [AIM_BELOW_BEST] = self->race->request->capacity == MP_PLAN_NONE ? 1 : .1,
+        [REORDER] = is_large || part->has_gaps ? 2 : 0.1,
+        [AIM_AT_GOAL] = self->race->request->capacity == MP_PLAN_NONE ? 0.7 : 3,
+        [AIM_BELOW_BEST] = self->race->request->capacity == MP_PLAN_NONE ? 1 : 0.3,
+        [CORE] = is_large ? 2 : 0,
+        [WINDOW] = part->has_gaps ? 0
+                   : is_large     ? 3
+                                  : 0.5,
         [PAIRS] = part->has_gaps && part->item_count <= MP_PAIR_SEARCH_MAX_PIECES ? 1 : 0,
     };
     method choice = REORDER;
     for (method m = 0; m < METHOD_COUNT; m++)
-        if ((double)self->work[m] * shares[choice] < (double)self->work[choice] * shares[m]) choice = m;
+        if ((double)self->work[m] * shares[choice] < (double)self->work[choice] * shares[m])
+            choice = m;
     return choice;
+}
+
+static mp_verdict search_whole_part(worker *self, method chosen, int64_t height) {
+    mp_valley_search **search = &self->searches[chosen];
+    if (!*search)
+        *search = mp_valley_search_create(&self->race->problem.parts[self->part], &self->scratch);
+    if (!*search) return MP_UNDECIDED;
+    bool guided = chosen == AIM_BELOW_BEST && mp_random_unit(&self->budget.random) < 0.3;
+    return mp_valley_search_try(*search, height, guided ? self->guide : NULL, self->offsets,
+                                &self->budget);
 }
 
 /* Runs one method for a short while. `*height` is the best so far, and becomes the one tried. */
@@ -106,23 +136,22 @@ static mp_verdict run_method(worker *self, method chosen, int64_t goal, int64_t 
     const mp_part *part = &self->race->problem.parts[self->part];
     mp_budget *budget = &self->budget;
     if (chosen == REORDER)
-        return mp_reorder_next(self->reorder, goal, self->offsets, budget) ? MP_FOUND : MP_UNDECIDED;
+        return mp_reorder_next(self->reorder, goal, self->offsets, budget) ? MP_FOUND
+                                                                           : MP_UNDECIDED;
+    if (chosen == WINDOW) {
+        memcpy(self->offsets, self->guide, (size_t)part->item_count * sizeof *self->offsets);
+        return mp_repack_window(part, goal, self->offsets, budget) ? MP_FOUND : MP_UNDECIDED;
+    }
     if (chosen == PAIRS) {
         *height = self->race->request->capacity == MP_PLAN_NONE ? *height - 1 : goal;
         return mp_pair_search(part, *height, self->offsets, self->work[PAIRS] + 10000, budget);
     }
-    if (chosen == AIM_AT_GOAL) {
-        *height = goal;
-    } else {
-        double stride = mp_random_unit(&budget->random);
-        *height -= 1 + (int64_t)((double)(*height - 1 - goal) * stride * stride * .5);
-    }
+    bool at_goal = chosen == AIM_AT_GOAL || (chosen == CORE && mp_random(&budget->random) & 1);
+    *height = at_goal ? goal : mp_height_to_try(goal, *height, &budget->random);
     *height -= *height % part->grain;
-    mp_valley_search **search = &self->searches[chosen];
-    if (!*search && !(*search = mp_valley_search_create(part, &self->scratch))) return MP_UNDECIDED;
-    bool guided = mp_random_unit(&budget->random) < (chosen == AIM_AT_GOAL ? 0 : .5);
-    mp_verdict verdict =
-        mp_valley_search_try(*search, *height, guided ? self->guide : NULL, self->offsets, budget);
+    mp_verdict verdict = chosen == CORE
+                             ? mp_reorder_around_core(self->reorder, *height, self->offsets, budget)
+                             : search_whole_part(self, chosen, *height);
     return verdict == MP_IMPOSSIBLE && part->has_gaps ? MP_UNDECIDED : verdict;
 }
 
@@ -138,7 +167,8 @@ static void record(worker *self, mp_verdict verdict, int64_t height_tried) {
     race *shared = self->race;
     const mp_part *part = &shared->problem.parts[self->part];
     if (verdict == MP_IMPOSSIBLE)
-        shared->proved_bound = mp_max(shared->proved_bound, mp_round_up(height_tried + 1, part->grain));
+        shared->proved_bound =
+            mp_max(shared->proved_bound, mp_round_up(height_tried + 1, part->grain));
     /* Only the highest part may change, or the heap would lose its order. */
     if (verdict != MP_FOUND || shared->heap[0] != self->part) return;
     keep_unless_higher(&shared->standings[self->part], part, self->offsets);
@@ -163,7 +193,8 @@ static bool take_turn(worker *self) {
     pthread_mutex_lock(&shared->lock);
     int64_t goal = goal_of(shared), height = shared->standings[index].height;
     if (ready)
-        memcpy(self->guide, shared->standings[index].offsets, (size_t)part->item_count * sizeof goal);
+        memcpy(self->guide, shared->standings[index].offsets,
+               (size_t)part->item_count * sizeof goal);
     pthread_mutex_unlock(&shared->lock);
     /* Short of memory, a thread retires: there is a plan already. */
     if (!ready) return false;
@@ -198,8 +229,9 @@ static void run_race(worker *caller) {
     int count = 0;
     for (; count + 1 < mp_min(shared->request->threads, MP_PLAN_MAX_THREADS); count++) {
         worker *helper = &helpers[count];
-        *helper = (worker){
-            .race = shared, .thread = count + 1, .budget = mp_budget_for(&shared->timer, count + 1)};
+        *helper = (worker){.race = shared,
+                           .thread = count + 1,
+                           .budget = mp_budget_for(&shared->timer, count + 1)};
         if (pthread_create(&helper->handle, NULL, work_until_over, helper)) break;
     }
     work_until_over(caller);
@@ -232,7 +264,8 @@ static mp_plan_status make_first_plans(worker *caller, mp_scratch *scratch) {
     for (int p = 0; p < problem->part_count; p++) {
         const mp_part *part = &problem->parts[p];
         if (!enter_part(caller, p)) return MP_PLAN_NO_MEMORY;
-        if (!mp_reorder_first(caller->reorder, offsets, &caller->budget)) return MP_PLAN_INTERRUPTED;
+        if (!mp_reorder_first(caller->reorder, offsets, &caller->budget))
+            return MP_PLAN_INTERRUPTED;
         shared->standings[p] = (standing){offsets, mp_part_height(part, offsets)};
         shared->heap[p] = p;
         offsets += part->item_count;
@@ -265,7 +298,8 @@ static mp_plan_status solve(race *shared, mp_plan_result *result, mp_scratch *sc
         const mp_plan_buffer *buffer = &request->buffers[i];
         result->offsets[i] = buffer->offset;
         any_fixed |= buffer->offset != MP_PLAN_NONE;
-        shared->proved_bound = mp_max(shared->proved_bound, mp_max(buffer->offset, 0) + buffer->size);
+        shared->proved_bound =
+            mp_max(shared->proved_bound, mp_max(buffer->offset, 0) + buffer->size);
     }
     mp_plan_status status =
         any_fixed ? mp_find_clash(request, result->offsets, false, result->culprits) : MP_PLAN_OK;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/excerpt.h"
 #include "plan/first_fit.h"
 #include "plan/skyline.h"
-
 
 /* An order, as weights on an item's size, its lifetime and the load at its busiest time. */
 typedef struct {
@@ -13,10 +13,11 @@ typedef struct {
     double size, life, pressure;
 } recipe;
 
+/* Tiny weights break ties, and huge ones sort first. The first recipe makes the first plan. */
 static const recipe RECIPES[] = {
-    {false, 0.001, 1, 0}, {true, 1, 0.001, 0}, {false, 1, 1, 0},      {true, 1, 1, 0},
+    {false, 0.001, 1, 0},    {true, 1, 0.001, 0},    {false, 1, 1, 0},     {true, 1, 1, 0},
     {false, 0.001, 1, 1000}, {true, 0.001, 1, 1000}, {false, 1, 0.001, 0}, {true, 0.001, 1, 0},
-    {false, 0.3, 1, 10}, {true, 1, 0.3, 10},
+    {false, 0.3, 1, 10},     {true, 1, 0.3, 10},
 };
 #define RECIPE_COUNT ((int)(sizeof RECIPES / sizeof *RECIPES))
 
@@ -24,7 +25,7 @@ static const recipe RECIPES[] = {
 typedef struct {
     float *place; /* each item's position in the order; NULL until first used */
     int64_t best_height, work;
-    int passes, passes_since_best;
+    int passes;
 } lineage;
 
 struct mp_reorder {
@@ -32,6 +33,8 @@ struct mp_reorder {
     const mp_plan_buffer *buffers;
     int thread;
     bool hints_tried;
+    int cores_tried;
+    bool *stuck_out; /* items that did not fit around a core, and so join the next ones */
     mp_skyline *skyline;
     mp_first_fit *first_fit;
     mp_keyed *order;
@@ -85,7 +88,8 @@ static void order_by_recipe(mp_reorder *reorder, recipe by) {
     const mp_part *part = reorder->part;
     for (int i = 0; i < part->item_count; i++) {
         const mp_item *item = &part->items[i];
-        double score = by.size * mp_rough_log2(item->size) + by.life * mp_rough_log2(item->hi - item->lo);
+        double score =
+            by.size * mp_rough_log2(item->size) + by.life * mp_rough_log2(item->hi - item->lo);
         if (by.pressure) score += by.pressure * (double)reorder->busiest[i] / (double)part->peak;
         reorder->order[i] = (mp_keyed){(int64_t)(-score * 0x1p22), i};
     }
@@ -106,9 +110,11 @@ static bool order_by_hints(mp_reorder *reorder) {
 
 static bool pack(mp_reorder *reorder, bool first_fit, int64_t *offsets, mp_budget *budget) {
     if (mp_spend(budget, 20 * (int64_t)reorder->part->item_count)) return false;
-    if (!first_fit) return mp_skyline_pack(reorder->skyline, reorder->order, offsets, budget, false);
+    if (!first_fit)
+        return mp_skyline_pack(reorder->skyline, reorder->order, offsets, budget, false);
     if (!reorder->first_fit) reorder->first_fit = mp_first_fit_create(reorder->part, false);
-    return reorder->first_fit && mp_first_fit_pack(reorder->first_fit, reorder->order, offsets, budget);
+    return reorder->first_fit &&
+           mp_first_fit_pack(reorder->first_fit, reorder->order, offsets, budget);
 }
 
 bool mp_reorder_first(mp_reorder *reorder, int64_t *offsets, mp_budget *budget) {
@@ -117,11 +123,11 @@ bool mp_reorder_first(mp_reorder *reorder, int64_t *offsets, mp_budget *budget) 
 }
 
 /* Every recipe gets a turn; then work goes mostly to those that have come closest. */
-static int choose_lineage(const mp_reorder *reorder, int64_t goal) {
+static int choose_lineage(const mp_reorder *reorder) {
     int choice = 0;
     double least = 0;
     for (int k = 0; k < RECIPE_COUNT; k++) {
-        int r = (k + 1 + reorder->thread * RECIPE_COUNT / 2) % RECIPE_COUNT;
+        int r = (k + 1 + reorder->thread * 3) % RECIPE_COUNT;
         const lineage *line = &reorder->lineages[r];
         if (!line->passes) return r;
         int better = 0;
@@ -130,7 +136,6 @@ static int choose_lineage(const mp_reorder *reorder, int64_t goal) {
         double cost = (double)line->work * (1 + better);
         if (k == 0 || cost < least) choice = r, least = cost;
     }
-    (void)goal;
     return choice;
 }
 
@@ -142,14 +147,15 @@ bool mp_reorder_next(mp_reorder *reorder, int64_t goal, int64_t *offsets, mp_bud
         if (order_by_hints(reorder)) return pack(reorder, true, offsets, budget);
     }
     if (!reorder->busiest && !measure_pressure(reorder)) return false;
-    int r = choose_lineage(reorder, goal);
+    int r = choose_lineage(reorder);
     lineage *line = &reorder->lineages[r];
     if (!line->place) {
         if (!MP_TAKE(&reorder->scratch, line->place, count)) return false;
         line->best_height = INT64_MAX;
         order_by_recipe(reorder, RECIPES[r]);
     } else {
-        for (int i = 0; i < count; i++) reorder->order[i] = (mp_keyed){(int64_t)(line->place[i] * 4), i};
+        for (int i = 0; i < count; i++)
+            reorder->order[i] = (mp_keyed){(int64_t)(line->place[i] * 4), i};
         mp_sort(reorder->order, count);
     }
     int64_t work_before = budget->work;
@@ -158,12 +164,51 @@ bool mp_reorder_next(mp_reorder *reorder, int64_t goal, int64_t *offsets, mp_bud
     line->work += budget->work - work_before;
     line->passes++;
     line->best_height = mp_min(line->best_height, height);
-    int64_t line_goal = goal + (int64_t)((double)(line->best_height - goal) * .5);
+    /* Aim halfway, so that few items move at once. */
+    int64_t line_goal = goal + (line->best_height - goal) / 2;
     for (int rank = 0; rank < count; rank++) {
         int i = reorder->order[rank].index;
         line->place[i] = (float)rank;
         if (offsets[i] + part->items[i].size > line_goal)
-            line->place[i] *= (float)(1 - .5 * mp_random_unit(&budget->random));
+            line->place[i] *= (float)(1 - mp_random_unit(&budget->random) / 2);
     }
     return true;
+}
+
+mp_verdict mp_reorder_around_core(mp_reorder *reorder, int64_t height, int64_t *offsets,
+                                  mp_budget *budget) {
+    const mp_part *part = reorder->part;
+    mp_keyed *order = reorder->order;
+    int count = part->item_count, core = 0;
+    if (!reorder->busiest && !measure_pressure(reorder)) return MP_UNDECIDED;
+    if (!reorder->stuck_out && !MP_TAKE(&reorder->scratch, reorder->stuck_out, count))
+        return MP_UNDECIDED;
+    for (int i = 0; i < count; i++) {
+        bool required = part->items[i].fixed != MP_PLAN_NONE || reorder->stuck_out[i];
+        int64_t pressure = required ? part->peak : reorder->busiest[i];
+        order[i] = (mp_keyed){-pressure, i};
+        core += pressure == part->peak;
+    }
+    mp_sort(order, count);
+    core = (int)mp_min(count, core + 16 * mp_luby(++reorder->cores_tried));
+    mp_spend(budget, 20 * (int64_t)count);
+    for (int i = 0; i < count; i++) offsets[i] = MP_PLAN_NONE;
+    mp_verdict verdict = mp_pack_core(part, order, core, height, offsets, budget);
+    if (verdict != MP_FOUND) {
+        memset(reorder->stuck_out, 0, (size_t)count * sizeof *reorder->stuck_out);
+        return verdict;
+    }
+
+    /* The core goes first, by offset, which first fit reproduces or betters. */
+    double life = mp_random_unit(&budget->random);
+    order_by_recipe(reorder, (recipe){true, 1, life * life, 0});
+    for (int rank = 0; rank < count; rank++) {
+        int64_t offset = offsets[order[rank].index];
+        order[rank].key = offset == MP_PLAN_NONE ? height : offset;
+    }
+    mp_sort(order, count);
+    if (!pack(reorder, true, offsets, budget)) return MP_UNDECIDED;
+    for (int i = 0; i < count; i++)
+        if (offsets[i] + part->items[i].size > height) reorder->stuck_out[i] = true;
+    return MP_FOUND;
 }

@@ -49,7 +49,8 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
     mp_keyed *curve;
     if (scratch->failed || !MP_TAKE(&temporary, curve, 2 * count)) return NULL;
     for (int i = 0; i < count; i++)
-        curve[i] = (mp_keyed){spread_bits(part->items[i].lo) * 2 + spread_bits(part->items[i].hi), i};
+        curve[i] =
+            (mp_keyed){spread_bits(part->items[i].lo) * 2 + spread_bits(part->items[i].hi), i};
     mp_sort(curve, count);
     for (int i = 0; i < count; i++) skyline->leaf_of[curve[i].index] = skyline->leaf_count + i;
     mp_scratch_free(&temporary);
@@ -84,7 +85,8 @@ static int64_t load_items(mp_skyline *skyline, const mp_keyed *order, int64_t *o
         int i = order[rank].index;
         const mp_item *item = &skyline->part->items[i];
         if (item->fixed == MP_PLAN_NONE) {
-            skyline->tree[skyline->leaf_of[i]] = (node){rank, item->lo, item->hi, item->lo, item->hi};
+            skyline->tree[skyline->leaf_of[i]] =
+                (node){rank, item->lo, item->hi, item->lo, item->hi};
         } else {
             offsets[i] = item->fixed;
             base = mp_max(base, item->fixed + item->size);
@@ -115,7 +117,8 @@ bool mp_skyline_pack(mp_skyline *skyline, const mp_keyed *order, int64_t *offset
         } else {
             skyline->visits = 20;
             int rank = first_within(skyline, 1, &here, INT_MAX);
-            if (mp_spend(budget, 2 * skyline->visits) && (!must_finish || budget->timer->interrupted))
+            if (mp_spend(budget, 2 * skyline->visits) &&
+                (!must_finish || budget->timer->interrupted))
                 return false;
             if (rank == INT_MAX) {
                 here.level = mp_min(left_level, right_level);

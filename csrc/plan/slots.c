@@ -25,8 +25,10 @@ int64_t *mp_reuse_last_freed(const mp_keyed *events, int item_count, mp_scratch 
     if (scratch->failed) return NULL;
     for (int e = 0, idle_count = 0, opened = 0; e < 2 * item_count; e++) {
         int i = events[e].index;
-        if (i < 0) idle[idle_count++] = slot_of[~i];
-        else slot_of[i] = idle_count ? idle[--idle_count] : opened++;
+        if (i < 0)
+            idle[idle_count++] = slot_of[~i];
+        else
+            slot_of[i] = idle_count ? idle[--idle_count] : opened++;
     }
     return slot_of;
 }

@@ -65,7 +65,8 @@ void mp_sort(mp_keyed *entries, int count) {
     for (int shift = 0; shift < 64; shift += 8) {
         if (!(used_bits >> shift & 255)) continue;
         int starts[257] = {0};
-        for (int i = 0; i < count; i++) starts[(((uint64_t)from[i].key - base) >> shift & 255) + 1]++;
+        for (int i = 0; i < count; i++)
+            starts[(((uint64_t)from[i].key - base) >> shift & 255) + 1]++;
         for (int digit = 0; digit < 256; digit++) starts[digit + 1] += starts[digit];
         for (int i = 0; i < count; i++)
             to[starts[((uint64_t)from[i].key - base) >> shift & 255]++] = from[i];

@@ -53,6 +53,15 @@ static inline double mp_random_unit(uint64_t *state) {
     return (double)(mp_random(state) >> 11) * 0x1p-53;
 }
 
+/* 1 1 2 1 1 2 4 ...: within a logarithmic factor of the best lengths for restarts. */
+static inline int64_t mp_luby(int64_t n) {
+    for (;;) {
+        int64_t power = (int64_t)1 << (63 - __builtin_clzll((uint64_t)n));
+        if (n == 2 * power - 1) return power;
+        n -= power - 1;
+    }
+}
+
 /* Within 0.09 of log2(value): enough for ranking, and needs no maths library. */
 static inline double mp_rough_log2(int64_t value) {
     int whole = 63 - __builtin_clzll((uint64_t)value);

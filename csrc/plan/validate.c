@@ -83,7 +83,8 @@ mp_plan_status mp_find_clash(const mp_plan_request *request, const int64_t *offs
         for (int i = 0; i < request->use_count; i++) {
             const mp_plan_use *use = &request->uses[i];
             if (offsets[use->buffer] == MP_PLAN_NONE) continue;
-            events[count++] = (mp_keyed){offsets[use->buffer] + (whole_buffers ? 0 : use->begin), i};
+            events[count++] =
+                (mp_keyed){offsets[use->buffer] + (whole_buffers ? 0 : use->begin), i};
         }
         mp_sort(events, count);
         for (int rank = 0; rank < count; rank++) {

@@ -13,7 +13,16 @@
 #include <string.h>
 
 #define WALL INT64_MAX
+#define NO_COVER 1e30f
 #define NOT_BANNED (-1)
+/* The urgency of a valley that leaves no choice. */
+#define FORCED 1e200
+/* Many short attempts beat few long ones; this is the unit of their lengths. */
+#define FAILURES_PER_ATTEMPT 50
+/* What is left of the blame after each attempt. */
+#define BLAME_KEPT 0.95
+/* With more items, looking at every valley for each step costs more than it saves. */
+#define MAX_ITEMS_TO_COMPARE_VALLEYS 2000
 
 typedef struct {
     int lo, hi;
@@ -54,7 +63,7 @@ struct mp_valley_search {
     int64_t height;
     int64_t *offsets;
     entry *items;
-    int *first_from;         /* the first item whose lo is at least this section */
+    int *first_from;          /* the first item whose lo is at least this section */
     int *by_hi, *first_until; /* the same by hi, as places in by_hi */
     int64_t *floor, *waiting_bytes;
     int *crossing; /* waiting items that live on both sides of a section's start */
@@ -69,13 +78,18 @@ struct mp_valley_search {
     /* What attempts pass on: where failures happen, and which items were placed too late. */
     double *section_blame, *item_blame;
     int64_t attempts;
-    double fit_bonus;
-    int valley_rule;
+
+    /* The strategy of this attempt. Thrift is the share of the room above any level that is held
+     * back, so that the slack is not all spent near the bottom. With it, failure proves nothing. */
+    double thrift;
+    double fit_bonus, hole_penalty;
+    enum { NEAREST, LOWEST, MOST_URGENT } valley_rule;
 
     /* Working space. */
     int64_t *byte_changes;
     int *candidates, *cover_changes;
-    bool *reached, *reaches_end;
+    /* The least cost of holes between a valley's ends and each boundary; NO_COVER if too deep. */
+    float *holes_before, *holes_after, *hole_cost;
     int64_t work;
 };
 
@@ -86,7 +100,8 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
     search->part = part;
     search->can_swap = !part->has_alignment && !part->has_fixed;
     /* Deep enough for every ban in a small part; a large one gives up an attempt instead. */
-    search->max_depth = search->max_bans = 8 * count + (int)mp_min(2 * (int64_t)count * count, 200000);
+    search->max_depth = search->max_bans =
+        8 * count + (int)mp_min(2 * (int64_t)count * count, 10000);
     MP_TAKE(scratch, search->items, count);
     MP_TAKE(scratch, search->by_hi, count);
     MP_TAKE(scratch, search->item_blame, count);
@@ -101,8 +116,9 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
     MP_TAKE(scratch, search->section_blame, bounds);
     MP_TAKE(scratch, search->byte_changes, bounds);
     MP_TAKE(scratch, search->cover_changes, bounds);
-    MP_TAKE(scratch, search->reached, bounds);
-    MP_TAKE(scratch, search->reaches_end, bounds);
+    MP_TAKE(scratch, search->holes_before, bounds);
+    MP_TAKE(scratch, search->holes_after, bounds);
+    MP_TAKE(scratch, search->hole_cost, bounds);
     if (scratch->failed) return NULL;
     for (int i = 0; i < count; i++) {
         search->first_from[part->items[i].lo + 1]++;
@@ -116,7 +132,8 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
     return search;
 }
 
-/* Returns false, for the caller to pass on. */
+/* Records a conflict. If it is in one section, blames that, and the items that reach out of the
+ * stretch from there, which should have gone lower. Returns false, for the caller to pass on. */
 static bool fail(mp_valley_search *search, stretch within, int section) {
     search->conflict = (stretch){within.lo - (search->crossing[within.lo] > 0),
                                  within.hi + (search->crossing[within.hi] > 0)};
@@ -134,9 +151,15 @@ static bool fail(mp_valley_search *search, stretch within, int section) {
 
 /* ---- Bounds ---- */
 
+/* The most bytes that may still wait above a level. */
+static int64_t room_above(const mp_valley_search *search, int64_t level) {
+    int64_t room = search->height - level;
+    return room - (int64_t)((double)room * search->thrift);
+}
+
 /* Items that leave a basin must lie above its rim. `byte_changes` describes those that stay. */
 static bool basin_holds(mp_valley_search *search, stretch basin, int64_t rim) {
-    int64_t staying = 0, room = search->height - rim;
+    int64_t staying = 0, room = room_above(search, rim);
     search->work += basin.hi - basin.lo;
     for (int s = basin.lo; s < basin.hi; s++) {
         staying += search->byte_changes[s];
@@ -230,7 +253,8 @@ static bool fixed_items_clear(mp_valley_search *search, stretch at, int64_t top)
 static bool place(mp_valley_search *search, int i, int64_t floor, bool forced) {
     entry *item = &search->items[i];
     stretch at = {item->lo, item->hi};
-    int64_t offset = search->offsets[i] = resting_offset(search, i, floor), top = offset + item->size;
+    int64_t offset = search->offsets[i] = resting_offset(search, i, floor),
+            top = offset + item->size;
     push(search, (step){forced ? FORCE : PLACE, i, at, at, floor, 0});
     set_placed(search, item, true, top);
     if (search->can_swap) {
@@ -260,10 +284,14 @@ static bool fill(mp_valley_search *search, const valley *low) {
     stretch at = low->at;
     int64_t rim = mp_min(low->left, low->right);
     for (int s = at.lo; s < at.hi; s++)
-        if (search->waiting_bytes[s] > search->height - rim) return fail(search, at, s);
+        if (search->waiting_bytes[s] > room_above(search, rim)) return fail(search, at, s);
     if (search->part->has_fixed && !fixed_items_clear(search, at, rim)) return false;
-    push(search, (step){FILL, -1, at, {at.lo - (low->left != WALL), at.hi + (low->right != WALL)},
-                        low->floor, 0});
+    push(search, (step){FILL,
+                        -1,
+                        at,
+                        {at.lo - (low->left != WALL), at.hi + (low->right != WALL)},
+                        low->floor,
+                        0});
     for (int s = at.lo; s < at.hi; s++) search->floor[s] = rim;
     for (int i = search->first_from[at.lo]; i < search->first_from[at.hi]; i++) {
         const entry *item = &search->items[i];
@@ -302,6 +330,8 @@ static bool back_up(mp_valley_search *search) {
 
 /* ---- Choices ---- */
 
+static void lower(float *least, float value) { *least = value < *least ? value : *least; }
+
 /* Lists the items that can rest on the valley's floor while every section that cannot afford
  * a hole is covered too, and finds the section with the fewest ways to go on. Returns the
  * number of items, or -1 on a conflict. */
@@ -317,34 +347,42 @@ static int survey(mp_valley_search *search, valley *low) {
     }
     search->work += 10 + search->first_from[hi] - search->first_from[lo] + 3 * (hi - lo + count);
     low->section = -1;
-    low->urgency = 1e300;
+    low->urgency = FORCED;
     if (!count) return 0;
 
-    int64_t room = search->height - hole_top;
-    bool *reached = search->reached, *reaches_end = search->reaches_end;
-    for (int s = lo; s <= hi; s++) {
-        reached[s] = reaches_end[s] = false;
+    int64_t room = room_above(search, hole_top);
+    float *before = search->holes_before, *after = search->holes_after, *cost = search->hole_cost;
+    float depth = (float)(hole_top - low->floor);
+    for (int s = lo; s < hi; s++) {
+        int64_t spare = room - search->waiting_bytes[s];
+        cost[s] = spare < 0 ? NO_COVER : depth / (depth + (float)spare);
+        before[s + 1] = NO_COVER;
         search->cover_changes[s] = 0;
     }
-    reached[lo] = reaches_end[hi] = true;
+    before[lo] = after[hi] = 0;
+    search->cover_changes[hi] = 0;
     int furthest = lo;
     for (int s = lo, k = 0; s < hi; s++) {
-        if (reached[s]) furthest = s;
-        reached[s + 1] |= reached[s] && search->waiting_bytes[s] <= room;
+        if (before[s] < NO_COVER) furthest = s;
+        lower(&before[s + 1], before[s] + cost[s]);
         for (; k < count && items[candidates[k]].lo == s; k++)
-            reached[items[candidates[k]].hi] |= reached[s];
+            lower(&before[items[candidates[k]].hi], before[s]);
     }
-    if (!reached[hi]) return fail(search, low->at, furthest) - 1;
+    if (before[hi] >= NO_COVER) {
+        fail(search, low->at, furthest);
+        return -1;
+    }
     for (int s = hi - 1, k = count - 1; s >= lo; s--) {
-        reaches_end[s] = reaches_end[s + 1] && search->waiting_bytes[s] <= room;
+        after[s] = NO_COVER;
+        lower(&after[s], after[s + 1] + cost[s]);
         for (; k >= 0 && items[candidates[k]].lo == s; k--)
-            reaches_end[s] |= reaches_end[items[candidates[k]].hi];
+            lower(&after[s], after[items[candidates[k]].hi]);
     }
 
     int viable = 0;
     for (int k = 0; k < count; k++) {
         const entry *item = &items[candidates[k]];
-        if (!reached[item->lo] || !reaches_end[item->hi]) continue;
+        if (before[item->lo] + after[item->hi] >= NO_COVER) continue;
         candidates[viable++] = candidates[k];
         search->cover_changes[item->lo]++;
         search->cover_changes[item->hi]--;
@@ -356,7 +394,7 @@ static int survey(mp_valley_search *search, valley *low) {
         int64_t slack = search->height - low->floor - search->waiting_bytes[s];
         double ways = covers + (search->waiting_bytes[s] <= room);
         double tightness = 1 / (1 + 50 * (double)slack / (double)search->height);
-        double urgency = ways == 1 ? 1e200 : (1 * search->section_blame[s] + tightness) / (0 + ways);
+        double urgency = ways == 1 ? FORCED : (search->section_blame[s] + tightness) / ways;
         if (urgency > low->urgency) {
             low->urgency = urgency;
             low->section = s;
@@ -381,51 +419,72 @@ static bool next_valley(mp_valley_search *search, int from, valley *low) {
     return false;
 }
 
-/* Takes one step. Returns false on a conflict. */
-static bool advance(mp_valley_search *search) {
-    valley best = {.urgency = -2}, low;
-    int count = -1;
-    for (int from = 0; best.urgency < 1e200 && next_valley(search, from, &low); from = low.at.hi) {
-        if (search->valley_rule == 1) {
-            if (best.urgency < 0 || low.floor < best.floor) best = low, best.urgency = 0;
+/* Where the level stretch starts that is reached by going down and back from the last step. */
+static int near_last_step(mp_valley_search *search) {
+    int start = search->depth ? search->steps[search->depth - 1].touched.lo : 0, s = start;
+    while (search->crossing[s] && (s == start || search->floor[s - 1] <= search->floor[s])) s--;
+    search->work += start - s;
+    return s;
+}
+
+/* Picks a valley by the attempt's rule, and returns its survey. */
+static int choose_valley(mp_valley_search *search, valley *best) {
+    if (search->valley_rule == NEAREST) {
+        if (!next_valley(search, near_last_step(search), best)) next_valley(search, 0, best);
+        return survey(search, best);
+    }
+    *best = (valley){.floor = WALL, .urgency = -1};
+    valley low;
+    for (int from = 0; next_valley(search, from, &low); from = low.at.hi) {
+        if (search->valley_rule == LOWEST) {
+            if (low.floor < best->floor) *best = low;
             continue;
         }
-        int found = survey(search, &low);
-        if (found < 0) return false;
-        count = -1;
-        if (low.urgency > best.urgency) best = low, count = found;
+        int count = survey(search, &low);
+        if (low.urgency > best->urgency) *best = low;
+        if (count < 0 || low.urgency == FORCED) return count;
     }
-    if (count < 0 && (count = survey(search, &best)) < 0) return false;
-    if (best.section < 0) return fill(search, &best);
+    return survey(search, best);
+}
 
-    int choice = -1;
-    double best_score = 0;
+/* Favours items that leave the skyline smooth, and force no holes beside or beneath them. */
+static double merit(const mp_valley_search *search, const valley *low, int i) {
+    const entry *item = &search->items[i];
+    int64_t offset = resting_offset(search, i, low->floor), top = offset + item->size;
+    int fits = (item->lo == low->at.lo) * (1 + (top == low->left)) +
+               (item->hi == low->at.hi) * (1 + (top == low->right));
+    double beside = search->holes_before[item->lo] + search->holes_after[item->hi] -
+                    search->holes_before[low->at.hi];
+    double beneath = (double)(offset - low->floor) / (double)(top - low->floor);
+    return item->priority + search->fit_bonus * fits -
+           search->hole_penalty * beside / (beside + 0.1) - 100 * beneath;
+}
+
+/* Takes one step. Returns false on a conflict. */
+static bool advance(mp_valley_search *search) {
+    valley low;
+    int count = choose_valley(search, &low), choice = -1;
+    if (count < 0) return false;
+    if (count == 0) return fill(search, &low);
+    bool is_walled = low.left == WALL && low.right == WALL;
+    double best_merit = 0;
     for (int k = 0; k < count; k++) {
         int i = search->candidates[k];
         const entry *item = &search->items[i];
-        if (item->lo > best.section || item->hi <= best.section) continue;
-        bool at_left = item->lo == best.at.lo, at_right = item->hi == best.at.hi;
+        if (item->lo > low.section || item->hi <= low.section) continue;
         /* An item that outlives all that it meets may as well go beneath them. */
-        if (search->can_swap && at_left && at_right && best.left == WALL && best.right == WALL)
-            return place(search, i, best.floor, true);
-        int64_t top = best.floor + item->size;
-        int fits = at_left + at_right + (at_left && top == best.left) + (at_right && top == best.right);
-        double score = item->priority + search->fit_bonus * fits;
-        if (choice < 0 || score > best_score) choice = i, best_score = score;
+        if (search->can_swap && is_walled && item->lo == low.at.lo && item->hi == low.at.hi)
+            return place(search, i, low.floor, true);
+        double value = merit(search, &low, i);
+        if (choice < 0 || value > best_merit) {
+            choice = i;
+            best_merit = value;
+        }
     }
-    return place(search, choice, best.floor, false);
+    return place(search, choice, low.floor, false);
 }
 
 /* ---- Attempts ---- */
-
-/* 1 1 2 1 1 2 4 ...: within a logarithmic factor of the best schedule for any problem. */
-static int64_t luby(int64_t n) {
-    for (;;) {
-        int64_t power = (int64_t)1 << (63 - __builtin_clzll((uint64_t)n));
-        if (n == 2 * power - 1) return power;
-        n -= power - 1;
-    }
-}
 
 /* Clears the skyline, and returns the most bytes waiting in one section. */
 static int64_t reset(mp_valley_search *search) {
@@ -447,7 +506,7 @@ static int64_t reset(mp_valley_search *search) {
         peak = mp_max(peak, search->waiting_bytes[s]);
         search->waiting_bytes[s + 1] += search->waiting_bytes[s];
         search->crossing[s + 1] += search->crossing[s];
-        search->section_blame[s] *= .8;
+        search->section_blame[s] *= BLAME_KEPT;
     }
     search->waiting = part->item_count;
     search->depth = search->ban_count = 0;
@@ -455,14 +514,22 @@ static int64_t reset(mp_valley_search *search) {
     return peak;
 }
 
-static void draw_strategy(mp_valley_search *search, const int64_t *guide, uint64_t *random) {
-    double size_weight = 1 * mp_random_unit(random), life_weight = 1 * mp_random_unit(random);
-    double noise = 1 * mp_random_unit(random), blame_weight = 1 * mp_random_unit(random);
-    search->fit_bonus = 1 * mp_random_unit(random);
-    search->valley_rule = mp_random_unit(random) < .3;
+/* No one strategy suits all problems, so each attempt draws its own. Only the ratios of the
+ * weights matter, and the search changes little if any one is tripled. */
+static void draw_strategy(mp_valley_search *search, int64_t peak, const int64_t *guide,
+                          uint64_t *random) {
+    double size_weight = 2 * mp_random_unit(random), life_weight = 4 * mp_random_unit(random);
+    double noise = 2 * mp_random_unit(random), blame_weight = 4 * mp_random_unit(random);
+    search->fit_bonus = 20 * mp_random_unit(random);
+    search->hole_penalty = 20 * mp_random_unit(random);
+    double slack = (double)(search->height - peak) / (double)search->height;
+    search->thrift = mp_random_unit(random) < 0.6 ? slack * mp_random_unit(random) : 0;
+    double rule =
+        search->part->item_count > MAX_ITEMS_TO_COMPARE_VALLEYS ? 0 : mp_random_unit(random);
+    search->valley_rule = rule < 0.6 ? NEAREST : rule < 0.7 ? LOWEST : MOST_URGENT;
     for (int i = 0; i < search->part->item_count; i++) {
         entry *item = &search->items[i];
-        search->item_blame[i] *= .8;
+        search->item_blame[i] *= BLAME_KEPT;
         item->priority = size_weight * mp_rough_log2(item->size) +
                          life_weight * mp_rough_log2(item->hi - item->lo) +
                          blame_weight * mp_rough_log2(1 + (int64_t)search->item_blame[i]) +
@@ -478,14 +545,14 @@ mp_verdict mp_valley_search_try(mp_valley_search *search, int64_t height, const 
     int64_t peak = reset(search);
     mp_spend(budget, search->work);
     if (peak > height) return MP_IMPOSSIBLE;
-    draw_strategy(search, guide, &budget->random);
-    int64_t failures_left = (int64_t)50 * luby(++search->attempts);
+    draw_strategy(search, peak, guide, &budget->random);
+    int64_t failures_left = FAILURES_PER_ATTEMPT * mp_luby(++search->attempts);
     while (search->waiting) {
         if (search->depth == search->max_depth || search->ban_count >= search->max_bans)
             return MP_UNDECIDED;
         search->work = 10;
         if (!advance(search)) {
-            if (!back_up(search)) return MP_IMPOSSIBLE;
+            if (!back_up(search)) return search->thrift > 0 ? MP_UNDECIDED : MP_IMPOSSIBLE;
             if (!--failures_left) return MP_UNDECIDED;
         }
         if (mp_spend(budget, search->work)) return MP_UNDECIDED;

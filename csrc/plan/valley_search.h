@@ -20,4 +20,10 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
 mp_verdict mp_valley_search_try(mp_valley_search *search, int64_t height, const int64_t *guide,
                                 int64_t *offsets, mp_budget *budget);
 
+/* A height from `goal` up to just below `best`, most often a small step down. */
+static inline int64_t mp_height_to_try(int64_t goal, int64_t best, uint64_t *random) {
+    double stride = mp_random_unit(random);
+    return best - 1 - (int64_t)((double)(best - 1 - goal) * stride * stride / 2);
+}
+
 #endif

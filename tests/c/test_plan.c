@@ -113,7 +113,8 @@ static void test_validator_finds_every_clash(void) {
         clash |= clashes_with_earlier(&request, i);
     }
     int64_t culprits[2];
-    CHECK(mp_find_clash(&request, offsets, false, culprits) == (clash ? MP_PLAN_CLASH : MP_PLAN_OK));
+    CHECK(mp_find_clash(&request, offsets, false, culprits) ==
+          (clash ? MP_PLAN_CLASH : MP_PLAN_OK));
 }
 
 int main(int argc, char **argv) {

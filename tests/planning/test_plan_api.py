@@ -104,15 +104,30 @@ def test_running_out_of_time_proves_nothing() -> None:
     assert not copy.proved and copy.plan.size > copy.capacity
 
 
+def scattered_rows(seed: int) -> list[tuple[int, int, int]]:
+    rng = random.Random(seed)
+    starts = rng.choices(range(60), k=150)
+    return [(start, start + rng.randint(1, 20), rng.randint(1, 999)) for start in starts]
+
+
 def test_one_thread_repeats_its_search() -> None:
-    capacity = mempool.plan(hard_rows(2), time_limit=0).size - 1
-    plans = [mempool.plan(hard_rows(2), "offset", capacity, 600, threads=1) for _ in range(2)]
+    plans = [mempool.plan(scattered_rows(2), time_limit=600, threads=1) for _ in range(2)]
     assert plans[0] == plans[1]
+    assert plans[0].size < mempool.plan(scattered_rows(2), time_limit=0).size
+
+
+def test_search_closes_the_gap_on_a_large_problem() -> None:
+    rng = np.random.default_rng(1)
+    lower = rng.integers(0, 5000, 5000)
+    upper, size = lower + 1 + rng.lognormal(3.5, 0.9, 5000), 1 + rng.lognormal(10, 1, 5000)
+    rows = np.stack([lower, upper, size], axis=1).astype(np.int64)
+    plan = mempool.plan(rows, time_limit=600, threads=1)
+    assert plan.size == plan.lower_bound < mempool.plan(rows, time_limit=0).size
 
 
 def test_hints_that_form_a_plan_are_met_before_any_search() -> None:
-    lifetimes = [Lifetime(i, *row) for i, row in enumerate(hard_rows(3))]
-    good = mempool.plan(lifetimes, time_limit=0.2)
+    lifetimes = [Lifetime(i, *row) for i, row in enumerate(scattered_rows(2))]
+    good = mempool.plan(lifetimes, time_limit=600, threads=1, seed=7)
     hinted = [replace(each, hint=at) for each, at in zip(lifetimes, good.offsets, strict=True)]
     plan = mempool.plan(hinted, capacity=good.size, time_limit=600, threads=1)
     assert all(new <= old for new, old in zip(plan.offsets, good.offsets, strict=True))
