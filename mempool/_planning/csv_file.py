@@ -149,6 +149,9 @@ def _interpret(titles: list[str], cells: list[list[str]], lines: list[int]) -> S
         raise ValueError(f"{describe(int(upper.argmax()))}: end + 1 does not fit in 64 bits")
     if "" in ids:
         raise ValueError(f"line {lines[ids.index('')]}: the id is empty")
+    is_total = len(ids) > 1 and ids[-1].lower().rstrip(":") in ("total", "grand total", "sum")
+    if is_total and size[-1] == size[:-1].sum():
+        raise ValueError(f"{describe(-1)}: this looks like a row of totals; delete or rename it")
     check_unique(ids, describe)
     gaps = {}
     if "gaps" in places:

@@ -98,6 +98,7 @@ def test_optional_columns(run: Run) -> None:
         (CLEAN + "d,0,1,1,024\n", "line 5: 5 cells"),
         (CLEAN + "d,0,1\n", "size is empty"),
         (CLEAN + ",0,1,1\n", "line 5: the id is empty"),
+        (CLEAN + "Total,3,9,2050\n", "row of totals"),
         (CLEAN + "d,3,1,1\n", "upper 1 is below lower 3"),
         (CLEAN + f"d,0,1,{2**64}\n", "does not fit in 64 bits"),
         (CLEAN + f"d,0,1,{2**63 - 9}\n", "line 5 (id 'd'): the sizes up to here"),
