@@ -68,6 +68,7 @@ struct mp_valley_search {
     int64_t *floor, *waiting_bytes;
     int *crossing; /* waiting items that live on both sides of a section's start */
     int waiting;
+    int *fixed, fixed_count;
 
     step *steps;
     int depth, max_depth;
@@ -86,7 +87,7 @@ struct mp_valley_search {
     enum { NEAREST, LOWEST, MOST_URGENT } valley_rule;
 
     /* Working space. */
-    int64_t *byte_changes;
+    int64_t *byte_changes, *ceiling;
     int *candidates, *cover_changes;
     /* The least cost of holes between a valley's ends and each boundary; NO_COVER if too deep. */
     float *holes_before, *holes_after, *hole_cost;
@@ -110,6 +111,8 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
     MP_TAKE(scratch, search->old_bans, search->max_bans + count);
     MP_TAKE(scratch, search->first_from, bounds);
     MP_TAKE(scratch, search->first_until, bounds);
+    MP_TAKE(scratch, search->fixed, count);
+    MP_TAKE(scratch, search->ceiling, bounds);
     MP_TAKE(scratch, search->floor, bounds);
     MP_TAKE(scratch, search->waiting_bytes, bounds);
     MP_TAKE(scratch, search->crossing, bounds);
@@ -123,6 +126,7 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
     for (int i = 0; i < count; i++) {
         search->first_from[part->items[i].lo + 1]++;
         search->first_until[part->items[i].hi]++;
+        if (part->items[i].fixed != MP_PLAN_NONE) search->fixed[search->fixed_count++] = i;
     }
     for (int s = 1; s < bounds; s++) {
         search->first_from[s] += search->first_from[s - 1];
@@ -236,12 +240,12 @@ static void set_placed(mp_valley_search *search, entry *item, bool placed, int64
     search->work += (hi - lo) / 2;
 }
 
-/* A fixed item that is still waiting must not be built over. */
-static bool fixed_items_clear(mp_valley_search *search, stretch at, int64_t top) {
-    search->work += search->first_from[at.hi];
-    for (int i = 0; i < search->first_from[at.hi]; i++) {
+/* A fixed item that is still waiting must not be buried. */
+static bool fixed_items_clear(mp_valley_search *search, stretch at, int64_t level) {
+    for (int k = 0; k < search->fixed_count; k++) {
+        int i = search->fixed[k];
         const mp_item *item = &search->part->items[i];
-        if (item->fixed != MP_PLAN_NONE && item->fixed < top && item->hi > at.lo &&
+        if (item->fixed < level && item->lo < at.hi && item->hi > at.lo &&
             !search->items[i].placed) {
             search->item_blame[i] += 1;
             return fail(search, at, -1);
@@ -265,7 +269,6 @@ static bool place(mp_valley_search *search, int i, int64_t floor, bool forced) {
     } else {
         for (int s = at.lo; s < at.hi; s++)
             if (search->waiting_bytes[s] > search->height - top) return fail(search, at, s);
-        if (search->part->has_fixed && !fixed_items_clear(search, at, top)) return false;
     }
     return basins_before_hold(search, at.lo, top) && basins_after_hold(search, at.hi, top);
 }
@@ -285,7 +288,7 @@ static bool fill(mp_valley_search *search, const valley *low) {
     int64_t rim = mp_min(low->left, low->right);
     for (int s = at.lo; s < at.hi; s++)
         if (search->waiting_bytes[s] > room_above(search, rim)) return fail(search, at, s);
-    if (search->part->has_fixed && !fixed_items_clear(search, at, rim)) return false;
+    if (!fixed_items_clear(search, at, rim)) return false;
     push(search, (step){FILL,
                         -1,
                         at,
@@ -295,7 +298,7 @@ static bool fill(mp_valley_search *search, const valley *low) {
     for (int s = at.lo; s < at.hi; s++) search->floor[s] = rim;
     for (int i = search->first_from[at.lo]; i < search->first_from[at.hi]; i++) {
         const entry *item = &search->items[i];
-        if (item->placed || item->hi > at.hi) continue;
+        if (item->placed || item->hi > at.hi || item->banned_at != low->floor) continue;
         /* An item that fits in the hole could move there, which its ban has ruled out. */
         if (resting_offset(search, i, low->floor) + item->size <= rim) return fail(search, at, -1);
         set_ban(search, i, rim);
@@ -330,6 +333,32 @@ static bool back_up(mp_valley_search *search) {
 
 /* ---- Choices ---- */
 
+/* Finds the lowest fixed item that waits in each section of a valley. */
+static void find_ceilings(mp_valley_search *search, stretch at) {
+    for (int s = at.lo; s < at.hi; s++) search->ceiling[s] = search->height;
+    for (int k = 0; k < search->fixed_count; k++) {
+        const mp_item *item = &search->part->items[search->fixed[k]];
+        if (search->items[search->fixed[k]].placed) continue;
+        int lo = (int)mp_max(item->lo, at.lo), hi = (int)mp_min(item->hi, at.hi);
+        for (int s = lo; s < hi; s++) search->ceiling[s] = mp_min(search->ceiling[s], item->fixed);
+        search->work += 2 + mp_max(hi - lo, 0);
+    }
+}
+
+/* The room between the item, resting in the valley, and the fixed items above it. Negative if
+ * it cannot rest there, or is itself fixed so high that it can wait for the valley to fill. */
+static int64_t headroom(mp_valley_search *search, const valley *low, int i) {
+    const mp_item *item = &search->part->items[i];
+    int64_t offset = resting_offset(search, i, low->floor), ceiling = WALL;
+    search->work += item->hi - item->lo;
+    for (int s = item->lo; s < item->hi; s++) {
+        if (search->waiting_bytes[s] > search->height - offset) return -1;
+        ceiling = mp_min(ceiling, search->ceiling[s]);
+    }
+    if (item->fixed == MP_PLAN_NONE) return ceiling - offset - item->size;
+    return offset < mp_min(low->left, low->right) ? ceiling - offset : -1;
+}
+
 static void lower(float *least, float value) { *least = value < *least ? value : *least; }
 
 /* Lists the items that can rest on the valley's floor while every section that cannot afford
@@ -340,10 +369,13 @@ static int survey(mp_valley_search *search, valley *low) {
     const entry *items = search->items;
     /* Whatever covers a hole rests on a neighbour, or on one of these items. */
     int64_t hole_top = mp_min(low->left, low->right);
+    bool has_fixed = search->fixed_count;
+    if (has_fixed) find_ceilings(search, low->at);
     for (int i = search->first_from[lo]; i < search->first_from[hi]; i++) {
         if (items[i].placed || items[i].hi > hi || items[i].banned_at == low->floor) continue;
+        if (has_fixed && headroom(search, low, i) < 0) continue;
         candidates[count++] = i;
-        hole_top = mp_min(hole_top, low->floor + items[i].size);
+        hole_top = mp_min(hole_top, resting_offset(search, i, low->floor) + items[i].size);
     }
     search->work += 10 + search->first_from[hi] - search->first_from[lo] + 3 * (hi - lo + count);
     low->section = -1;
@@ -448,11 +480,12 @@ static int choose_valley(mp_valley_search *search, valley *best) {
 }
 
 /* Favours items that leave the skyline smooth, and force no holes beside or beneath them. */
-static double merit(const mp_valley_search *search, const valley *low, int i) {
+static double merit(mp_valley_search *search, const valley *low, int i) {
     const entry *item = &search->items[i];
     int64_t offset = resting_offset(search, i, low->floor), top = offset + item->size;
     int fits = (item->lo == low->at.lo) * (1 + (top == low->left)) +
                (item->hi == low->at.hi) * (1 + (top == low->right));
+    if (search->fixed_count && headroom(search, low, i) == 0) fits += 2;
     double beside = search->holes_before[item->lo] + search->holes_after[item->hi] -
                     search->holes_before[low->at.hi];
     double beneath = (double)(offset - low->floor) / (double)(top - low->floor);
