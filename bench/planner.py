@@ -157,6 +157,14 @@ def lower_bound(rows: Rows) -> int:
     return mempool.plan(rows, time_limit=0).lower_bound
 
 
+def run_to_fit(solver: Solver, rows: Rows, capacity: int, seconds: float) -> Outcome:
+    """SuperMalloc keeps improving a plan that fits, so charge it the shortest limit that does."""
+    limit = 0.02 if solver is supermalloc and capacity > lower_bound(rows) else seconds
+    while (outcome := run(solver, rows, capacity, min(limit, seconds))).failure and limit < seconds:
+        limit *= 2
+    return outcome
+
+
 def race_to_fit(instances: list[Instance], seconds: float, with_peer: bool) -> None:
     solvers: list[Solver] = [ours, supermalloc] if with_peer else [ours]
     names = [f"{solver.__name__}{form}" for solver in solvers for form in ("", ", reversed")]
@@ -165,7 +173,9 @@ def race_to_fit(instances: list[Instance], seconds: float, with_peer: bool) -> N
     for instance in instances:
         if instance.capacity is not None:
             forms = instance.rows, planner_instances.reversed_and_shuffled(instance.rows)
-            outcomes = [run(s, rows, instance.capacity, seconds) for s in solvers for rows in forms]
+            outcomes = [
+                run_to_fit(s, rows, instance.capacity, seconds) for s in solvers for rows in forms
+            ]
             totals += [seconds if each.failure else each.seconds for each in outcomes]
             print_row(instance.name, *(each.failure or f"{each.seconds:.3f}" for each in outcomes))
     print_row("All", *(f"{total:.3f}" for total in totals))

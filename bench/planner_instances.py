@@ -97,7 +97,7 @@ def last_freed_total(rows: Rows) -> int:
     events = [(row[edge], edge == 0, i) for i, row in enumerate(rows.tolist()) for edge in (0, 1)]
     sizes: list[int] = []
     idle: list[int] = []
-    slot_of = {}
+    slot_of: dict[int, int] = {}
     for _, opens, i in sorted(events):
         if rows[i, 0] == rows[i, 1]:
             continue

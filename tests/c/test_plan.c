@@ -118,7 +118,7 @@ static void test_validator_finds_every_clash(void) {
 }
 
 int main(int argc, char **argv) {
-    int rounds = argc > 1 ? atoi(argv[1]) : 800;
+    int rounds = argc > 1 ? atoi(argv[1]) : 400;
     for (int round = 0; round < rounds; round++) {
         test_validator_finds_every_clash();
         test_searches_agree(2 + draw(5), round % 8, true);

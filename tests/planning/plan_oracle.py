@@ -10,7 +10,7 @@ from mempool import Lifetime, Plan
 
 def cells(lifetime: Lifetime) -> set[tuple[int, int]]:
     """Every (time, byte) that the buffer needs."""
-    needed = set()
+    needed: set[tuple[int, int]] = set()
     for time in range(lifetime.lower, lifetime.upper):
         window = range(int(lifetime.size))
         for lower, upper, *kept in lifetime.gaps:
