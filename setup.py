@@ -30,7 +30,6 @@ extensions = [
         libraries=["dl"],
     )
     for name, folders in C_FOLDERS.items()
-    if glob(f"mempool/{name}.pyx")
 ]
 
 setup(

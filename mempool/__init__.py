@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mempool._core import Buffer
     from mempool._errors import OutOfMemoryError
     from mempool._install import install, uninstall
+    from mempool._planning import CapacityError, Lifetime, MemoryAffinity, Plan, plan
     from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, reset_stats, stats
@@ -19,14 +20,19 @@ __version__ = "0.1.0"
 __all__ = [
     "Allocator",
     "Buffer",
+    "CapacityError",
+    "Lifetime",
+    "MemoryAffinity",
     "MemoryStats",
     "OutOfMemoryError",
+    "Plan",
     "Pool",
     "SparsityAnalysis",
     "SystemAllocator",
     "analyze_sparsity",
     "default_pool",
     "install",
+    "plan",
     "recommend_optimizations",
     "reset_stats",
     "stats",
@@ -38,6 +44,7 @@ _HOMES = {
     "_core": ("Buffer",),
     "_errors": ("OutOfMemoryError",),
     "_install": ("install", "uninstall"),
+    "_planning": ("CapacityError", "Lifetime", "MemoryAffinity", "Plan", "plan"),
     "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "reset_stats", "stats"),

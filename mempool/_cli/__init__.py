@@ -4,6 +4,7 @@ import sys
 
 COMMANDS = {
     "run": "run a Python program with its arrays in the pool",
+    "plan": "pack buffers with known lifetimes into the smallest space",
     "sparsity": "measure an array's zeros, and what sparse formats would save",
 }
 
