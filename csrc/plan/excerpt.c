@@ -98,7 +98,7 @@ bool mp_repack_window(const mp_part *part, int64_t goal, int64_t *offsets, mp_bu
                 item = (mp_item){.lo = (int)mp_max(item.lo, lo),
                                  .hi = (int)mp_min(item.hi, hi),
                                  .size = mp_min(item.size, height - offsets[i]),
-                                 .alignment = 1,
+                                 .alignment = item.alignment,
                                  .fixed = offsets[i]};
             }
             if (item.size > 0) add(&few, i, item);

@@ -268,6 +268,7 @@ static mp_plan_status make_first_plans(worker *caller, mp_scratch *scratch) {
             return MP_PLAN_INTERRUPTED;
         shared->standings[p] = (standing){offsets, mp_part_height(part, offsets)};
         shared->heap[p] = p;
+        shared->proved_bound = mp_max(shared->proved_bound, mp_padded_peak(part));
         offsets += part->item_count;
     }
     if (!try_slots(shared)) return MP_PLAN_NO_MEMORY;

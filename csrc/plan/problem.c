@@ -61,6 +61,7 @@ static mp_part make_part(mp_item *items, int count, int end, mp_piece *pieces,
         item->lo -= start;
         item->hi -= start;
         part.has_fixed |= item->fixed != MP_PLAN_NONE;
+        part.common_alignment = mp_gcd(item->alignment, part.common_alignment);
         part.has_gaps |= item->piece_count > 1;
         part.grain = mp_gcd(mp_gcd(item->size, part.grain), mp_max(item->fixed, 0));
         mp_piece *own = pieces + (item->pieces - pieces);
@@ -127,6 +128,32 @@ bool mp_problem_build(mp_problem *problem, const mp_plan_request *request, bool 
         first = next;
     }
     return true;
+}
+
+static int64_t padding_of(const mp_part *part, const mp_item *item) {
+    return mp_round_up(item->size, part->common_alignment) - item->size;
+}
+
+int64_t mp_padded_peak(const mp_part *part) {
+    mp_scratch scratch = {0};
+    int64_t *load;
+    if (part->common_alignment == 1 || part->has_gaps ||
+        !MP_TAKE(&scratch, load, part->section_count + 1))
+        return part->peak;
+    const mp_item *items = part->items, *end = items + part->item_count;
+    for (const mp_item *item = items; item < end; item++) {
+        load[item->lo] += item->size + padding_of(part, item);
+        load[item->hi] -= item->size + padding_of(part, item);
+    }
+    int busiest = 0;
+    for (int s = 1; s < part->section_count; s++)
+        if ((load[s] += load[s - 1]) > load[busiest]) busiest = s;
+    /* Only the topmost item can do without its padding. */
+    int64_t spared = 0, padded = load[busiest];
+    for (const mp_item *item = items; item < end && item->lo <= busiest; item++)
+        if (item->hi > busiest) spared = mp_max(spared, padding_of(part, item));
+    mp_scratch_free(&scratch);
+    return mp_max(part->peak, padded - spared);
 }
 
 int64_t mp_part_height(const mp_part *part, const int64_t *offsets) {

@@ -28,7 +28,8 @@ typedef struct {
     const int64_t *load;  /* live bytes in each section */
     int item_count, section_count;
     int64_t peak;
-    int64_t grain; /* divides the height of every plan in which nothing can move down */
+    int64_t grain;            /* divides the height of every plan in which nothing can move down */
+    int64_t common_alignment; /* divides every item's */
     bool has_gaps, has_fixed;
     bool has_alignment; /* beyond what stacking these sizes gives by itself */
 } mp_part;
@@ -45,6 +46,9 @@ typedef struct {
  * items go in one part. */
 bool mp_problem_build(mp_problem *problem, const mp_plan_request *request, bool split,
                       mp_scratch *scratch);
+
+/* A bound on the height that counts the padding between aligned items. */
+int64_t mp_padded_peak(const mp_part *part);
 
 int64_t mp_part_height(const mp_part *part, const int64_t *offsets);
 

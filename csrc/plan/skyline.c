@@ -22,6 +22,8 @@ struct mp_skyline {
     node *tree;
     int leaf_count;
     int *leaf_of;
+    /* Items within sections [a, b) are among the leaves from diagonal[a] up to diagonal[b]. */
+    int *diagonal;
     /* The skyline as two stacks that meet at the ledge being filled. The left one descends. */
     ledge *left, *right;
     int64_t visits;
@@ -43,6 +45,7 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
     for (skyline->leaf_count = 1; skyline->leaf_count < count;) skyline->leaf_count *= 2;
     MP_TAKE(scratch, skyline->tree, 2 * skyline->leaf_count);
     MP_TAKE(scratch, skyline->leaf_of, count);
+    MP_TAKE(scratch, skyline->diagonal, part->section_count + 1);
     MP_TAKE(scratch, skyline->left, part->section_count);
     MP_TAKE(scratch, skyline->right, part->section_count);
     mp_scratch temporary = {0};
@@ -53,6 +56,10 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
             (mp_keyed){spread_bits(part->items[i].lo) * 2 + spread_bits(part->items[i].hi), i};
     mp_sort(curve, count);
     for (int i = 0; i < count; i++) skyline->leaf_of[curve[i].index] = skyline->leaf_count + i;
+    for (int s = 0, i = 0; s <= part->section_count; s++) {
+        while (i < count && curve[i].key < 3 * spread_bits(s)) i++;
+        skyline->diagonal[s] = skyline->leaf_count + i;
+    }
     mp_scratch_free(&temporary);
     return skyline;
 }
@@ -75,6 +82,14 @@ static int first_within(mp_skyline *skyline, int at, const ledge *valley, int be
     if (here->lo >= valley->lo && here->hi <= valley->hi) return here->rank;
     int child = 2 * at + (skyline->tree[2 * at].rank != here->rank);
     return first_within(skyline, child ^ 1, valley, first_within(skyline, child, valley, best));
+}
+
+/* Starts from the lowest node above all the leaves that may lie within the valley. */
+static int first_in_valley(mp_skyline *skyline, const ledge *valley) {
+    int first = skyline->diagonal[valley->lo], last = skyline->diagonal[valley->hi] - 1;
+    if (last < first) return INT_MAX;
+    int levels = first == last ? 0 : 32 - __builtin_clz((unsigned)(first ^ last));
+    return first_within(skyline, first >> levels, valley, INT_MAX);
 }
 
 /* Enters the free items in the tree, and returns the top of the fixed ones. */
@@ -116,7 +131,7 @@ bool mp_skyline_pack(mp_skyline *skyline, const mp_keyed *order, int64_t *offset
             here = right[--rights];
         } else {
             skyline->visits = 20;
-            int rank = first_within(skyline, 1, &here, INT_MAX);
+            int rank = first_in_valley(skyline, &here);
             if (mp_spend(budget, 2 * skyline->visits) &&
                 (!must_finish || budget->timer->interrupted))
                 return false;

@@ -60,7 +60,8 @@ typedef struct {
 struct mp_valley_search {
     const mp_part *part;
     bool can_swap; /* no alignment or fixed offset stops items trading places */
-    int64_t height;
+    /* Sizes and `height` are padded to the common alignment, which tightens every bound. */
+    int64_t height, exact_height;
     int64_t *offsets;
     entry *items;
     int *first_from;          /* the first item whose lo is at least this section */
@@ -261,6 +262,7 @@ static bool place(mp_valley_search *search, int i, int64_t floor, bool forced) {
             top = offset + item->size;
     push(search, (step){forced ? FORCE : PLACE, i, at, at, floor, 0});
     set_placed(search, item, true, top);
+    if (offset + search->part->items[i].size > search->exact_height) return fail(search, at, at.lo);
     if (search->can_swap) {
         /* Two items with one lifetime can trade places, so a ban outlasts such a neighbour. */
         for (int j = search->first_from[at.lo]; j < search->first_from[at.lo + 1]; j++)
@@ -355,7 +357,7 @@ static int64_t headroom(mp_valley_search *search, const valley *low, int i) {
         if (search->waiting_bytes[s] > search->height - offset) return -1;
         ceiling = mp_min(ceiling, search->ceiling[s]);
     }
-    if (item->fixed == MP_PLAN_NONE) return ceiling - offset - item->size;
+    if (item->fixed == MP_PLAN_NONE) return ceiling - offset - search->items[i].size;
     return offset < mp_min(low->left, low->right) ? ceiling - offset : -1;
 }
 
@@ -528,9 +530,10 @@ static int64_t reset(mp_valley_search *search) {
     memset(search->crossing, 0, bounds * sizeof *search->crossing);
     for (int i = 0; i < part->item_count; i++) {
         const mp_item *item = &part->items[i];
-        search->items[i] = (entry){item->lo, item->hi, item->size, NOT_BANNED, 0, false};
-        search->waiting_bytes[item->lo] += item->size;
-        search->waiting_bytes[item->hi] -= item->size;
+        int64_t size = mp_round_up(item->size, part->common_alignment);
+        search->items[i] = (entry){item->lo, item->hi, size, NOT_BANNED, 0, false};
+        search->waiting_bytes[item->lo] += size;
+        search->waiting_bytes[item->hi] -= size;
         search->crossing[item->lo + 1]++;
         search->crossing[item->hi]--;
     }
@@ -573,11 +576,12 @@ static void draw_strategy(mp_valley_search *search, int64_t peak, const int64_t 
 
 mp_verdict mp_valley_search_try(mp_valley_search *search, int64_t height, const int64_t *guide,
                                 int64_t *offsets, mp_budget *budget) {
-    search->height = height;
+    search->exact_height = height;
+    search->height = mp_round_up(height, search->part->common_alignment);
     search->offsets = offsets;
     int64_t peak = reset(search);
     mp_spend(budget, search->work);
-    if (peak > height) return MP_IMPOSSIBLE;
+    if (peak > search->height) return MP_IMPOSSIBLE;
     draw_strategy(search, peak, guide, &budget->random);
     int64_t failures_left = FAILURES_PER_ATTEMPT * mp_luby(++search->attempts);
     while (search->waiting) {

@@ -19,9 +19,9 @@ enum { ALIGNED = 1, FIXED = 2, GAPS = 4 };
 static int draw(int bound) { return mp_random_below(&state, bound); }
 
 static mp_plan_request random_request(int count, int times, int sizes, int features) {
-    int use_count = 0;
+    int use_count = 0, common = 1 + draw(2);
     for (int i = 0; i < count; i++) {
-        int64_t size = 1 + draw(sizes), alignment = features & ALIGNED ? 1 + draw(3) : 1;
+        int64_t size = 1 + draw(sizes), alignment = features & ALIGNED ? common * (1 + draw(3)) : 1;
         int64_t lower = draw(times), upper = lower + 1 + draw(times / 2);
         bool fixed = features & FIXED && i == 0;
         buffers[i] = (mp_plan_buffer){size, alignment, fixed ? alignment * draw(4) : -1, -1};

@@ -1,6 +1,7 @@
 """The planner against brute force."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from plan_oracle import (
@@ -58,6 +59,14 @@ def test_blob_plans_match_brute_force(features: str) -> None:
         assert plan.blob_sizes == sorted(plan.blob_sizes, reverse=True)
         assert sum(plan.blob_sizes) == plan.size
         assert plan.offsets == [sum(plan.blob_sizes[:blob]) for blob in plan.blobs]
+
+
+def test_common_alignment_matches_brute_force() -> None:
+    rng = random.Random(0)
+    for _ in range(200):
+        alignment = rng.randint(2, 4)
+        lifetimes = [replace(each, alignment=alignment) for each in random_lifetimes(rng, 6, "")]
+        assert_optimum(lifetimes, "offset", least_height(lifetimes))
 
 
 def test_buffers_can_interlock() -> None:
