@@ -1,0 +1,74 @@
+"""The allocators that the benchmarks compare, and how to start Python under each."""
+
+import ctypes.util
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+RESULTS = Path(__file__).resolve().parent / "results"
+GLIBC_TUNING = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"
+# Each peer's library, and the Debian package that has it.
+PRELOADED = {
+    "mimalloc": ("mimalloc", "libmimalloc2.0"),
+    "jemalloc": ("jemalloc", "libjemalloc2"),
+    "tcmalloc": ("tcmalloc_minimal", "libtcmalloc-minimal4"),
+}
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    variables: dict[str, str] = field(default_factory=dict)
+    launcher: tuple[str, ...] = ()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, **ONE_THREAD, **self.variables}
+
+    def start(self, *arguments: str | Path) -> subprocess.Popen[str]:
+        command = [sys.executable, *self.launcher, *arguments]
+        # Away from the checkout, whose mempool/ would hide an installed copy.
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=self.environment, cwd=RESULTS.parent
+        )
+
+
+STOCK = Contender("stock")
+MEMPOOL = Contender("mempool", launcher=("-m", "mempool", "run"))
+
+
+def peers() -> list[Contender]:
+    """Return the peers that this machine has, and say which it lacks."""
+    found = [Contender("glibc", {"GLIBC_TUNABLES": GLIBC_TUNING})]
+    for name, (library, package) in PRELOADED.items():
+        if path := ctypes.util.find_library(library):
+            found.append(Contender(name, {"LD_PRELOAD": path}))
+        else:
+            print(f"{name} is missing: `apt-get install {package}` adds it", file=sys.stderr)
+    return found
+
+
+def describe_machine() -> dict[str, str]:
+    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    return {
+        "system": platform.platform(),
+        "cores": str(os.cpu_count()),
+        "python": platform.python_version(),
+        "numpy": version("numpy"),
+        "huge pages": huge_pages.read_text().strip() if huge_pages.exists() else "none",
+    }
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    """Print Markdown that also lines up in a terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    for first, *rest in (header, rule, *rows):
+        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
+        print(f"| {' | '.join(cells)} |")
+    print()

@@ -1,0 +1,133 @@
+"""Microbenchmarks, in C and through NumPy: the time of one allocation and its free.
+
+Each figure is the best of several rounds in which the allocators take turns. The last tables
+give the page faults of a warm loop, barely touched arrays, and the start-up of `mempool run`.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
+from tqdm import tqdm
+
+from mempool._sizes import format_size
+
+HERE = Path(__file__).resolve().parent
+SIZES = [8, 128, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20, 1 << 30]
+Case = tuple[int, int, int, int]  # threads, live blocks, size, whether it is touched
+CASES: list[Case] = [
+    *((threads, 1, size, touch) for touch in (0, 1) for threads in (1, 2) for size in SIZES),
+    *((1, live, size, 0) for size in (128, 16 << 10) for live in (100, 10_000, 1_000_000)),
+]
+
+WARM_LOOP = """
+import resource, numpy as np
+def turn():
+    for size in (100, 10_000, 300_000, 2_000_000, 10_000_000):
+        np.zeros(size).__iadd__(np.ones(size))
+    return 2 * 8 * 12_310_100 / 4096
+for _ in range(5): turn()
+faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+pages = sum(turn() for _ in range(10))
+print(100 * (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / pages)
+"""
+BARELY_TOUCHED = """
+import resource, sys, time, numpy as np
+make, size, start, arrays = getattr(np, sys.argv[1]), int(sys.argv[2]), time.perf_counter(), []
+for _ in range(4000):
+    arrays.append(make(size, "uint8"))
+    arrays[-1][0] = 1
+del arrays
+resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+print(resident if sys.argv[3] == "MiB" else 1000 * (time.perf_counter() - start))
+"""
+
+
+def build_harness() -> Path:
+    RESULTS.mkdir(exist_ok=True)
+    csrc, harness = HERE.parent / "csrc", RESULTS / "micro"
+    sources = [HERE / "micro.c", *csrc.glob("pool/*.c"), *csrc.glob("backend/*.c")]
+    flags = ["-std=gnu11", "-O3", "-pthread", f"-I{csrc}"]
+    subprocess.run(["cc", *flags, *sources, "-o", harness, "-ldl"], check=True)
+    return harness
+
+
+def in_c(harness: Path, case: Case, contender: Contender) -> float:
+    command = [str(harness), "pool" if contender is MEMPOOL else "malloc", *map(str, case)]
+    return float(subprocess.check_output(command, env=contender.environment))
+
+
+def in_python(arguments: tuple[object, ...], contender: Contender) -> float:
+    return float(contender.start(*map(str, arguments)).communicate()[0])
+
+
+def start_up_ms(contender: Contender) -> float:
+    start = time.perf_counter()
+    contender.start("-c", "import numpy").communicate()
+    return 1000 * (time.perf_counter() - start)
+
+
+def describe(case: Case) -> str:
+    threads, live, size, touch = case
+    details = [", touched" * touch, ", 2 threads" * (threads - 1), f", {live:,} live" * (live > 1)]
+    return format_size(size).replace(".00", "") + "".join(details)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="only the cases whose titles contain this")
+    options = parser.parse_args()
+    harness, pair = build_harness(), [STOCK, MEMPOOL]
+    everyone = [STOCK, *peers(), MEMPOOL]
+    tables: dict[str, tuple[list[Contender], dict[str, Callable[[Contender], float]]]] = {
+        "C, ns": (everyone, {describe(case): partial(in_c, harness, case) for case in CASES}),
+        "NumPy, ns": (
+            pair,
+            {describe(case): partial(in_python, ("micro_numpy.py", *case)) for case in CASES},
+        ),
+        "Other": (
+            pair,
+            {
+                "faults in a warm loop, % of pages": partial(in_python, ("-c", WARM_LOOP)),
+                **{
+                    f"4,000 barely touched np.{make} of {size} MiB, {unit}": partial(
+                        in_python, ("-c", BARELY_TOUCHED, make, size << 20, unit)
+                    )
+                    for make, size in (("empty", 1), ("zeros", 1), ("zeros", 64))
+                    for unit in ("ms", "MiB")
+                },
+                "start and import NumPy, ms": start_up_ms,
+            },
+        ),
+    }
+    record: dict[str, object] = {"machine": describe_machine()}
+    for title, (contenders, cases) in tables.items():
+        best: dict[str, dict[str, float]] = {}
+        chosen = [name for name in cases if options.only in f"{title} {name}"]
+        for name in tqdm(chosen, desc=title, leave=False, file=sys.stderr):
+            rounds = [[cases[name](each) for each in contenders] for _ in range(options.rounds)]
+            columns = zip(contenders, zip(*rounds, strict=True), strict=True)
+            best[name] = {contender.name: min(figures) for contender, figures in columns}
+        rows = [
+            [name, *(f"{figure:,.1f}" for figure in row.values()), ratio(row)]
+            for name, row in best.items()
+        ]
+        if rows:
+            print_table([title, *(each.name for each in contenders), "mempool / stock"], rows)
+        record[title] = best
+    (RESULTS / "micro.json").write_text(json.dumps(record, indent=1))
+
+
+def ratio(row: dict[str, float]) -> str:
+    return f"{row[MEMPOOL.name] / row[STOCK.name]:.2f}" if row[STOCK.name] else "-"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""Races stock NumPy, tuned glibc, mimalloc, jemalloc, tcmalloc and mempool on whole programs.
+
+Every round runs each program once under each allocator, in a shuffled order. A figure is the
+median over the rounds, as a ratio to stock NumPy's.
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+import statistics
+import sys
+from pathlib import Path
+
+from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
+from tqdm import tqdm
+
+WORKLOADS = Path(__file__).resolve().parent / "workloads"
+MEASURES = {"seconds": "Speed-up", "peak_rss": "Peak RSS", "faults": "Page faults"}
+
+Sample = dict[str, float]
+Ratios = dict[str, dict[str, float]]  # by workload, then by allocator
+
+
+def run_once(contender: Contender, workload: Path) -> Sample | None:
+    with contender.start(workload) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        return None
+    return json.loads(output) | {"peak_rss": usage.ru_maxrss * 1024, "faults": usage.ru_minflt}
+
+
+def race(
+    workloads: list[Path], contenders: list[Contender], rounds: int
+) -> dict[str, dict[str, list[Sample]]]:
+    samples: dict[str, dict[str, list[Sample]]] = {}
+    shuffle = random.Random(0)
+    with tqdm(total=len(workloads) * rounds, unit="round") as progress:
+        for workload in workloads:
+            progress.set_description(workload.stem)
+            # This run also warms the file cache.
+            if run_once(STOCK, workload) is None:
+                progress.write(f"skipping {workload.stem}, which fails under stock NumPy")
+                progress.update(rounds)
+                continue
+            samples[workload.stem] = {contender.name: [] for contender in contenders}
+            for _ in range(rounds):
+                for contender in shuffle.sample(contenders, len(contenders)):
+                    sample = run_once(contender, workload)
+                    if sample is None:
+                        sys.exit(f"{workload.stem} failed under {contender.name}")
+                    samples[workload.stem][contender.name].append(sample)
+                progress.update()
+    return samples
+
+
+def ratios_to_stock(samples: dict[str, dict[str, list[Sample]]], measure: str) -> Ratios:
+    ratios: Ratios = {}
+    for workload, runs in samples.items():
+        medians = {name: statistics.median(run[measure] for run in runs[name]) for name in runs}
+        stock = medians.pop(STOCK.name)
+        power = -1 if measure == "seconds" else 1
+        ratios[workload] = {name: (median / stock) ** power for name, median in medians.items()}
+    rows = list(ratios.values())
+    worst = min if measure == "seconds" else max
+    ratios["geometric mean"] = {
+        name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0]
+    }
+    ratios["worst"] = {name: worst(row[name] for row in rows) for name in rows[0]}
+    return ratios
+
+
+def draw(tables: dict[str, Ratios], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    workloads = [name for name in tables["seconds"] if name != "worst"]
+    figure = Figure(figsize=(13, 1.5 + 0.3 * len(workloads)), layout="constrained")
+    panels = figure.subplots(1, len(tables), sharey=True)
+    for axes, (measure, ratios) in zip(panels, tables.items(), strict=True):
+        for name in ratios["worst"]:
+            style = {"color": "black", "marker": "D"} if name == MEMPOOL.name else {"alpha": 0.6}
+            axes.scatter([ratios[row][name] for row in workloads], workloads, label=name, **style)
+        better = "higher" if measure == "seconds" else "lower"
+        axes.set_title(f"{MEASURES[measure]} against stock NumPy ({better} is better)", size=10)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:.3g}")
+        axes.axvline(1, color="grey", linewidth=0.8)
+        axes.grid(axis="y", alpha=0.3)
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", nargs="*", type=Path, help="files or folders of workloads")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true", help="only stock NumPy and mempool")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="for race.json and race.png")
+    options = parser.parse_args()
+    workloads = [
+        file.resolve()
+        for path in options.programs or [WORKLOADS]
+        for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])
+    ]
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    samples = race(
+        workloads, [STOCK, *([] if options.no_peers else peers()), MEMPOOL], options.rounds
+    )
+    if not samples:
+        parser.error("no workload ran")
+
+    tables = {measure: ratios_to_stock(samples, measure) for measure in MEASURES}
+    for measure, ratios in tables.items():
+        rows = [[row, *(f"{value:.2f}" for value in ratios[row].values())] for row in ratios]
+        print_table([MEASURES[measure], *ratios["worst"]], rows)
+    options.out.mkdir(parents=True, exist_ok=True)
+    record = {"machine": describe_machine(), "ratios": tables, "samples": samples}
+    (options.out / "race.json").write_text(json.dumps(record, indent=1))
+    draw(tables, options.out / "race.png")
+    print(f"Wrote race.json and race.png in {options.out}")
+
+    wrong = {
+        f"{workload} under {name}"
+        for workload, runs in samples.items()
+        for name in runs
+        for run in runs[name]
+        if not math.isclose(run["checksum"], runs[STOCK.name][0]["checksum"], rel_tol=1e-12)
+    }
+    print(f"Checksums differ: {', '.join(sorted(wrong))}" if wrong else "All checksums agree.")
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
