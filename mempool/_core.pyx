@@ -11,6 +11,7 @@ from libc.string cimport memmove, memset
 import gc
 import operator
 import os
+import sys
 
 from mempool._errors import CudaUnavailableError, out_of_memory
 from mempool._layout import array_layout, refuse_objects

@@ -108,9 +108,7 @@ class Pool:
         """
         if not self._on_cuda:
             raise TypeError(f"only CUDA memory is ordered by streams, and this is {self.device}")
-        from mempool._cuda.buffers import buffer_under
-
-        buffer = data if isinstance(data, _core.Buffer) else buffer_under(data)
+        buffer = data if isinstance(data, _core.Buffer) else _core.buffer_under(data)
         if buffer is None or (buffer.nbytes and not self.owns(buffer)):
             raise ValueError(f"this {type(data).__name__} does not come from {self!r}")
         buffer.record_stream(stream)

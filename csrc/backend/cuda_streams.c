@@ -53,6 +53,9 @@ static bool is_capturing(const mp_cuda *device, mp_cuda_stream handle) {
 
 bool mp_cuda_is_capturing(const mp_backend *backend, const mp_stream *stream) {
     const mp_cuda *device = (const mp_cuda *)backend;
+    /* Only the default streams are found through the current context. */
+    if (stream->kind != MP_STREAM_DEFAULT)
+        return !mp_cuda_driver_lost_to_fork() && is_capturing(device, stream->handle);
     mp_cuda_scope scope;
     if (!mp_cuda_enter(device, &scope)) return false;
     bool capturing = is_capturing(device, stream->handle);

@@ -89,7 +89,7 @@ cdef class Buffer:
             raise TypeError(f"only CUDA memory is ordered by streams, and this is {self.device}")
         if self.pool is None:  # Only pools reuse memory.
             if self.wrapped_on_device is not None:
-                pooled = device_buffers().buffer_under(self.wrapped_on_device)
+                pooled = buffer_under(self.wrapped_on_device)
                 if pooled is not None:
                     pooled.record_stream(stream)
             return

@@ -4,8 +4,12 @@ cdef extern from "Python.h":
     void *PyCapsule_GetPointer(object capsule, const char *name) except NULL
     bint PyCapsule_IsValid(object capsule, const char *name)
 
+cdef extern from "cupy_memory.h":
+    object mp_cupy_prepare(object base_memory_type, object pointer_type)
+    object mp_cupy_pointer(object buffer, void *start, size_t size, int device, size_t offset)
+
 cdef object cupy_memory_type = None  # set last, when all of these are ready
-cdef object cupy_pointer_type, cupy_current_stream, cupy_current_device
+cdef object cupy_current_stream, cupy_current_device
 cdef tuple cupy_stream_types  # the first owns its handle
 cdef uintptr_t cupy_default_stream  # what a handle of 0 stands for
 # CuPy's own C function for the current stream's handle, where it has the form that we know.
@@ -18,14 +22,11 @@ cdef inline int load_cupy() except -1:
 
 
 cdef int import_cupy() except -1:
-    global cupy_memory_type, cupy_pointer_type, cupy_current_stream, cupy_current_device
+    global cupy_memory_type, cupy_current_stream, cupy_current_device
     global cupy_stream_types, cupy_default_stream, cupy_stream_handle
     import cupy
     from cupy_backends.cuda import stream
 
-    from mempool._cuda.buffers import PoolMemory
-
-    cupy_pointer_type = cupy.cuda.MemoryPointer
     cupy_current_stream = cupy.cuda.get_current_stream
     cupy_current_device = cupy.cuda.runtime.getDevice
     cupy_stream_types = (cupy.cuda.Stream, cupy.cuda.ExternalStream)
@@ -33,7 +34,7 @@ cdef int import_cupy() except -1:
     capsule = getattr(stream, "__pyx_capi__", {}).get("get_stream_ptr")
     if PyCapsule_IsValid(capsule, b"intptr_t (int)"):
         cupy_stream_handle = <stream_handle_getter>PyCapsule_GetPointer(capsule, b"intptr_t (int)")
-    cupy_memory_type = PoolMemory
+    cupy_memory_type = mp_cupy_prepare(cupy.cuda.BaseMemory, cupy.cuda.MemoryPointer)
     return 0
 
 
@@ -49,12 +50,14 @@ cdef uintptr_t current_stream_handle(int ordinal) except? 0:
 cdef pointer_to(Buffer buffer, size_t offset):
     """Return a CuPy MemoryPointer that keeps a device buffer alive."""
     load_cupy()
-    memory = cupy_memory_type()
-    memory.ptr = <uintptr_t>buffer.start
-    memory.size = buffer.nbytes
-    memory.device_id = buffer.home.ordinal
-    memory.buffer = buffer
-    return cupy_pointer_type(memory, offset)
+    return mp_cupy_pointer(buffer, buffer.start, buffer.nbytes, buffer.home.ordinal, offset)
+
+
+def buffer_under(data):
+    """Return the Buffer behind a CuPy array or pointer, if its memory is ours."""
+    load_cupy()
+    memory = getattr(getattr(data, "data", data), "mem", None)
+    return memory.buffer if type(memory) is cupy_memory_type else None
 
 
 @cython.final

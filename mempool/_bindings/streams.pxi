@@ -15,12 +15,17 @@ cdef class StreamRef:
 cdef StreamRef legacy_stream = StreamRef.__new__(StreamRef)
 mp_cuda_describe_stream(NULL, NULL, False, &legacy_stream.stream)
 
+# Spares describing the same stream again. While it is held, its handle cannot be reused.
+cdef StreamRef latest_held = None
+cdef bint gil_guards_latest_held = "t" not in sys.abiflags
+
 # What was freed while a stream that used it was capturing a graph.
 cdef list deferred_frees = []
 
 
 cdef StreamRef stream_ref(Device device, object stream):
     """Describe a CuPy stream, or given None the device's current one."""
+    global latest_held
     load_cupy()
     cdef uintptr_t handle
     if stream is None:
@@ -33,7 +38,10 @@ cdef StreamRef stream_ref(Device device, object stream):
         raise TypeError(f"expected a CuPy stream, not {stream!r}")
     if handle <= LEGACY_STREAM:
         return legacy_stream
-    cdef StreamRef ref = StreamRef.__new__(StreamRef)
+    cdef StreamRef ref = latest_held
+    if ref is not None and ref.stream.handle == <void *>handle:
+        return ref
+    ref = StreamRef.__new__(StreamRef)
     if handle != PER_THREAD_STREAM:
         stream = cupy_current_stream(device.ordinal) if stream is None else stream
         if isinstance(stream, cupy_stream_types[0]):
@@ -42,6 +50,8 @@ cdef StreamRef stream_ref(Device device, object stream):
         if mp_cuda_driver_lost_to_fork():
             raise cuda_unavailable(device.name, NULL)
         raise RuntimeError(f"the driver does not know stream {handle:#x}: was it destroyed?")
+    if ref.held is not None and gil_guards_latest_held:
+        latest_held = ref
     return ref
 
 

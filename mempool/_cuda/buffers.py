@@ -8,20 +8,6 @@ import numpy as np
 from mempool._core import Buffer
 
 
-class PoolMemory(cupy.cuda.BaseMemory):  # type: ignore[misc]
-    """What a CuPy array holds to keep a Buffer alive."""
-
-    __slots__ = ("buffer",)
-    buffer: Buffer
-
-
-def buffer_under(data: object) -> Buffer | None:
-    """Return the Buffer behind a CuPy array or pointer, if its memory is ours."""
-    pointer = data.data if isinstance(data, cupy.ndarray) else data
-    memory = getattr(pointer, "mem", None)
-    return memory.buffer if isinstance(memory, PoolMemory) else None
-
-
 def as_array(pointer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     # A misaligned access would not merely be slow: it would end the device's context.
     if pointer.ptr % (dtype.itemsize if dtype.kind == "c" else dtype.alignment):

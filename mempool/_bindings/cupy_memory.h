@@ -1,0 +1,13 @@
+/* Makes the two objects that CuPy wants for each block, without the cost of calling their
+ * constructors. Call these with the GIL. */
+#ifndef MP_CUPY_MEMORY_H
+#define MP_CUPY_MEMORY_H
+
+#include <Python.h>
+
+/* Returns a subtype of cupy.cuda.BaseMemory whose attribute `buffer` owns the memory. */
+PyObject *mp_cupy_prepare(PyObject *base_memory_type, PyObject *pointer_type);
+/* Returns a cupy.cuda.MemoryPointer. */
+PyObject *mp_cupy_pointer(PyObject *buffer, void *start, size_t size, int device, size_t offset);
+
+#endif
