@@ -6,6 +6,7 @@ from cpython.buffer cimport (
 )
 from cpython.exc cimport PyErr_Occurred
 from libc.stdint cimport intptr_t, uint64_t, uintptr_t
+from libc.stdio cimport snprintf
 from libc.string cimport memmove, memset
 
 import gc
@@ -24,6 +25,7 @@ include "_bindings/buffer.pxi"
 include "_bindings/numpy.pxi"
 include "_bindings/streams.pxi"
 include "_bindings/cupy.pxi"
+include "_bindings/debug.pxi"
 
 mp_initialize()
 # Buffers can be used without NumPy, whose switch is read when it is first needed.

@@ -1,4 +1,5 @@
 /* Walks a whole pool, and names the first invariant that does not hold. */
+#include "pool/debug.h"
 #include "pool/thread_cache.h"
 
 #define REQUIRE(condition, rule) \
@@ -138,6 +139,7 @@ static const char *check(mp_pool *pool) {
 const char *mp_pool_check(mp_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     mp_thread_caches_flush(pool);
+    if (pool->debug) mp_debug_verify(pool);
     const char *broken = check(pool);
     pthread_mutex_unlock(&pool->lock);
     return broken;

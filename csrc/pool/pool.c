@@ -1,6 +1,7 @@
 /* Allocating and freeing host memory: the thread's cache first, then slabs or the heap. */
 #include <string.h>
 
+#include "pool/debug.h"
 #include "pool/steps.h"
 
 _Atomic(const mp_observer *) mp_current_observer;
@@ -9,6 +10,7 @@ void mp_observe(const mp_observer *observer) { mp_current_observer = observer; }
 
 static NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t alignment,
                                           bool zeroed) {
+    if (pool->debug) return mp_debug_alloc(pool, size, alignment, zeroed);
     mp_tab *tab = enter(pool);
     mp_shape shape = {.size = size, .alignment = alignment};
     block made = take(pool, tab, shape, zeroed ? MP_FOR_ZEROS : MP_FOR_ANYTHING, size, NULL);
@@ -70,6 +72,7 @@ void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment) {
 }
 
 static NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
+    if (pool->debug) return mp_debug_free(pool, address);
     block dead;
     mp_tab *tab = enter(pool);
     mp_status status = find(pool, address, &dead);

@@ -34,6 +34,13 @@ typedef struct {
 /* Optional, and done on first use otherwise. It is quickest before the process has threads. */
 void mp_initialize(void);
 
+/* Makes host pools created from now on look for overruns, writes after free and double frees.
+ * `report` is called with a pool's lock held. Blocks are examined when freed, on leaving the
+ * quarantine, by mp_pool_check, and by mp_debug_verify_all. */
+typedef void (*mp_reporter)(const char *message);
+void mp_enable_debug(mp_reporter report);
+void mp_debug_verify_all(void);
+
 /* A pool starts with one reference, and its blocks die with the last. NULL on failure. */
 mp_pool *mp_pool_create(const mp_backend *backend);
 /* One that takes whole blocks from a driver's own allocator, and maps nothing. */

@@ -1,6 +1,7 @@
 /* The life of pools: creation, trimming, fork and destruction. */
 #include <stdlib.h>
 
+#include "pool/debug.h"
 #include "pool/driver_heap.h"
 #include "pool/janitor.h"
 #include "pool/thread_cache.h"
@@ -10,6 +11,7 @@ struct mp_pool_list mp_pools;
 
 size_t mp_pool_trim_locked(mp_pool *pool) {
     size_t before = mp_pool_reserved_bytes(pool);
+    if (pool->debug) mp_debug_empty_quarantine(pool);
     mp_thread_caches_flush(pool);
     mp_slabs_sweep(&pool->slabs, &pool->heap, true);
     mp_driver_heap_await_all(&pool->heap);
@@ -92,6 +94,7 @@ static mp_pool *create(const mp_backend *backend, bool solid) {
     }
     pool->ledger = (mp_ledger){.limit = MP_NO_LIMIT, .parent = device};
     pool->references = 1;
+    if (backend->demand_paged) pool->debug = mp_debug_create();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_mutex_lock(&mp_registry_lock);
     LIST_INSERT_HEAD(&mp_pools, pool, among_pools);
@@ -119,6 +122,7 @@ void mp_pool_release(mp_pool *pool) {
     size_t abandoned = pool->ledger.counts.current_usage;
     if (abandoned)
         mp_ledger_record(&pool->ledger, mp_own_tab(), &(mp_stats){.total_deallocated = abandoned});
+    if (pool->debug) mp_debug_destroy(pool);
     mp_slabs_destroy(&pool->slabs);
     mp_heap_destroy(&pool->heap);
     pthread_mutex_destroy(&pool->lock);

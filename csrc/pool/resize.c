@@ -1,6 +1,7 @@
 /* Resizing: in place if possible, then by moving pages, and only then by copying. */
 #include <string.h>
 
+#include "pool/debug.h"
 #include "pool/steps.h"
 
 /* Blocks from here up are resized by moving their pages, when they cannot grow in place. */
@@ -27,6 +28,7 @@ static void move_contents(const mp_backend *backend, char *to, char *from, size_
 }
 
 mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
+    if (pool->debug) return mp_debug_resize(pool, address, size);
     block old;
     mp_tab *tab = enter(pool);
     mp_status status = find(pool, *address, &old);

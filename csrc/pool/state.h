@@ -9,6 +9,7 @@
 
 struct mp_pool {
     mp_ledger ledger;
+    struct mp_debug *debug; /* if set, the pool never opens a tab, so every call reaches it */
     atomic_size_t references;
     LIST_ENTRY(mp_pool) among_pools; /* under the registry's lock */
     size_t resident_need;            /* the janitor's: see relieve_pressure */

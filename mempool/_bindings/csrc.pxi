@@ -49,6 +49,8 @@ cdef extern from "pool/pool.h" nogil:
         size_t total_allocated, total_deallocated, memcpy_count, memset_count
         size_t reserved_bytes, cached_bytes, reuse_count, failure_count
     void mp_initialize()
+    void mp_enable_debug(void (*report)(const char *message) noexcept nogil)
+    void mp_debug_verify_all()
     mp_pool *mp_pool_create(const mp_backend *backend)
     mp_pool *mp_pool_create_solid(const mp_backend *backend)
     void mp_pool_release(mp_pool *pool)
