@@ -1,0 +1,82 @@
+"""A tensor that has a shape from the start, and memory only while its group is acquired."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mempool._layout import Shape, array_layout, refuse_objects
+from mempool._managers.allocation import CACHE_LINE, element_alignment
+from mempool._sizes import parse_size
+
+if TYPE_CHECKING:
+    from mempool._managers.group import MemoryGroup
+
+# Below this, padding to a cache line wastes a large share and speeds nothing up.
+_SMALLEST_PADDED = 4 * CACHE_LINE
+_LARGEST_ALIGNMENT = 1 << 30
+
+
+class ManagedTensor:
+    """What `MemoryGroup.manage` returns. Its memory is `array`."""
+
+    def __init__(
+        self,
+        group: MemoryGroup,
+        shape: Shape,
+        dtype: DTypeLike,
+        alignment: int | None,
+        name: str | None,
+    ) -> None:
+        self._group = group
+        self._shape, self._dtype, self._nbytes = array_layout(shape, dtype)
+        refuse_objects(self._dtype)
+        self.name = name
+        self._least_alignment = element_alignment(self._dtype)
+        if alignment is None:
+            wanted = CACHE_LINE if self._nbytes >= _SMALLEST_PADDED else 1
+        else:
+            wanted = parse_size(alignment, "alignment")
+            if wanted.bit_count() != 1 or wanted > _LARGEST_ALIGNMENT:
+                raise ValueError(f"alignment must be a power of two up to 1 GiB, not {alignment!r}")
+            self._least_alignment = max(self._least_alignment, wanted)
+        self._alignment = max(self._least_alignment, wanted)
+        # Only in a group without a manager.
+        self._own_array: NDArray[Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether `array` can be read now."""
+        return self._own_array is not None or self._group._binding is not None
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """A NumPy or CuPy array over exactly this tensor's bytes, with undefined contents.
+
+        One kept past the group's release stays safe to touch, but others may overwrite it.
+        """
+        if self._own_array is not None:
+            return self._own_array
+        binding = self._group._binding
+        if binding is None:
+            remedy = "acquire its group" if self._group.manager else "call finish() on it"
+            raise RuntimeError(f"{self!r} is not bound to memory: {remedy} first")
+        return binding.array_of(self)
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f" {self.name!r}"
+        return f"<ManagedTensor{name} {self._shape} {self._dtype}>"
