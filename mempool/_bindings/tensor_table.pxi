@@ -70,11 +70,7 @@ cdef class TensorSlot:
     cdef object fence, tensor, key
     cdef LoanState state
     cdef mp_idle_node node
-
-    cdef int retire(self) except -1:
-        if self.fence is not None:
-            self.fence.retire()
-        return 0
+    cdef object __weakref__  # for the fence
 
 
 @cython.auto_pickle(False)
@@ -153,7 +149,11 @@ cdef class TensorTable:
             tensor = mp_new_plain_array(&layout, dtype, slot.buffer.start, slot.buffer)
         else:
             tensor = slot.buffer.as_array(shape, dtype)
-        if zero:
+        if zero and slot.buffer.home.ordinal >= 0:
+            # Buffer.fill would also wait for the allocating stream, which the fence has covered.
+            device_buffers().fill(tensor.data, 0, layout.nbytes)
+            slot.buffer.count_transfers(0, 1)
+        elif zero:
             slot.buffer.fill(0)
         slot.tensor = tensor
         slot.key = identity_key(tensor)
@@ -166,13 +166,13 @@ cdef class TensorTable:
     cdef TensorSlot new_slot(self, size_t nbytes):
         cdef TensorSlot slot = TensorSlot.__new__(TensorSlot)
         try:
-            slot.buffer, slot.fence = self._new_storage(nbytes, False)
+            slot.buffer, slot.fence = self._new_storage(slot, nbytes, False)
         except MemoryError:
             oversized = self.take_best_fit(nbytes, True)
             if oversized is not None:
                 return oversized
         if slot.buffer is None:
-            slot.buffer, slot.fence = self._new_storage(nbytes, True)
+            slot.buffer, slot.fence = self._new_storage(slot, nbytes, True)
         slot.node.size = slot.buffer.nbytes
         slot.node.owner = <void *>slot
         return slot
@@ -195,7 +195,7 @@ cdef class TensorTable:
 
     cdef bint take_back(self, object tensor) except -1:
         cdef TensorSlot slot
-        cdef bint kept = False, over_limit = False
+        cdef bint over_limit = False
         key = identity_key(tensor)
         with cython.critical_section(self):
             slot = <TensorSlot>self.slots.get(key)
@@ -211,15 +211,12 @@ cdef class TensorTable:
         with cython.critical_section(self):
             if slot.state != LOAN_RETURNING:  # It was released meanwhile.
                 return True
-            kept = slot.node.size <= self.idle_limit and mp_idle_insert(&self.idle, &slot.node)
-            if kept:
+            if slot.node.size <= self.idle_limit and mp_idle_insert(&self.idle, &slot.node):
                 slot.state = LOAN_IDLE
                 over_limit = self.idle.bytes > self.idle_limit
             else:
                 self.unlist(slot)
-        if not kept:
-            slot.retire()
-        elif over_limit:
+        if over_limit:
             self.evict(False)
         return True
 
@@ -244,20 +241,15 @@ cdef class TensorTable:
             if slot is None:
                 return evicted
             evicted += slot.node.size
-            slot.retire()
 
     cdef bint forget(self, object tensor) except -1:
         cdef TensorSlot slot
-        cdef bint was_idle = False
         key = identity_key(tensor)
         with cython.critical_section(self):
             slot = <TensorSlot>self.slots.get(key)
             if slot is None:
                 return False
-            was_idle = slot.state == LOAN_IDLE
             self.unlist(slot)
-        if was_idle:
-            slot.retire()
         return True
 
     def _take_back(self, tensor):

@@ -99,9 +99,6 @@ class OnDemandManager:
                     f"cannot clear while pools are in use ({len(self._lent)} of "
                     f"{self.pool_count}): release every acquired group first"
                 )
-            for pool in self._idle:
-                if pool.fence:
-                    pool.fence.retire()
             self._idle = []
             self._changed.notify_all()
 

@@ -19,7 +19,7 @@ class PlannedPool:
             allocate_checked(allocator, size, alignment)
             for size, alignment in zip(layout.sizes, layout.alignments, strict=True)
         ]
-        self.fence = fence_for(self.buffers)
+        self.fence = fence_for(self, self.buffers)
 
 
 class Binding:

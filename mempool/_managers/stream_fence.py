@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -22,8 +23,8 @@ class StreamFence(ABC):
     def __init__(self, buffers: Sequence[Buffer]) -> None:
         self._buffers = buffers
         self._turn: tuple[Any, int] | None = None  # the stream and thread that began it
-        # Each stream is kept beside its event, so that its handle cannot pass to another.
-        self._pending: list[tuple[Any, Any]] = []
+        # By handle, a stream and its event. Keeping the stream stops its handle being reused.
+        self._pending: dict[int, tuple[Any, Any]] = {}
 
     @abstractmethod
     def begin(self) -> None:
@@ -37,22 +38,23 @@ class StreamFence(ABC):
     def retire(self) -> None:
         """Make it safe for the buffers to go back to their allocator."""
 
-    def _turn_streams(self, cupy: Any, current: Any) -> list[Any]:
-        if self._turn is None:
-            return [current]
-        first, thread = self._turn
-        if first.ptr == _PER_THREAD_STREAM and thread != threading.get_ident():
-            # Another thread's stream cannot be named, but the legacy stream waits for it.
-            first = cupy.cuda.Stream.null
-        return [current] if first.ptr == current.ptr else [first, current]
-
-    def _mark(self, cupy: Any, streams: list[Any]) -> None:
-        # Captured work runs when its graph is launched, which only the caller can order.
-        self._pending = [
-            (stream, stream.record(cupy.cuda.Event(disable_timing=True)))
-            for stream in streams
+    def _close_turn(self, cupy: Any, *ending_on: Any) -> None:
+        streams = {stream.ptr: stream for stream in ending_on}
+        if self._turn is not None:
+            first, thread = self._turn
+            if first.ptr == _PER_THREAD_STREAM and thread != threading.get_ident():
+                # Another thread's stream cannot be named, but the legacy stream waits for it.
+                first = cupy.cuda.Stream.null
+            streams[first.ptr] = first
+        marks = {
+            handle: (stream, stream.record(cupy.cuda.Event(disable_timing=True)))
+            for handle, stream in streams.items()
             if not stream.is_capturing()
-        ]
+        }
+        # Captured work runs when its graph is launched, which only the caller can order. What
+        # came before the capture is still ours to wait for.
+        self._pending = marks if len(marks) == len(streams) else self._pending | marks
+        self._turn = None
 
 
 class DeviceFence(StreamFence):
@@ -70,28 +72,30 @@ class DeviceFence(StreamFence):
     def begin(self) -> None:
         with self._cupy.cuda.Device(self._ordinal):
             current = self._cupy.cuda.get_current_stream()
-            for stream, event in self._pending:
+            for stream, event in self._pending.values():
                 if stream.ptr == current.ptr != _PER_THREAD_STREAM:
                     continue
                 if current.is_capturing():  # A capture may not wait for an outside event.
                     event.synchronize()
                 else:
                     current.wait_event(event)
-            self._tell_allocator(current)
         self._turn = current, threading.get_ident()
 
     def end(self) -> None:
         with self._cupy.cuda.Device(self._ordinal):
-            current = self._cupy.cuda.get_current_stream()
-            self._tell_allocator(current)
-            self._mark(self._cupy, self._turn_streams(self._cupy, current))
+            self._close_turn(self._cupy, self._cupy.cuda.get_current_stream())
 
     def retire(self) -> None:
-        """The allocator has been told of every stream, and does the waiting."""
-
-    def _tell_allocator(self, stream: Any) -> None:
-        for buffer in self._buffers:
-            buffer.record_stream(stream)
+        # The last turn follows all the others, so the allocator need hear only of its streams.
+        with self._cupy.cuda.Device(self._ordinal):
+            if self._turn is not None:
+                self._close_turn(self._cupy)
+            for stream, event in self._pending.values():
+                if isinstance(stream, self._cupy.cuda.Stream) and stream.ptr != _PER_THREAD_STREAM:
+                    for buffer in self._buffers:
+                        buffer.record_stream(stream)
+                else:  # It may be another thread's, or an external one that is gone.
+                    event.synchronize()
 
 
 class PinnedFence(StreamFence):
@@ -104,16 +108,19 @@ class PinnedFence(StreamFence):
 
     def end(self) -> None:
         if cupy := sys.modules.get("cupy"):
-            self._mark(cupy, self._turn_streams(cupy, cupy.cuda.get_current_stream()))
+            self._close_turn(cupy, cupy.cuda.get_current_stream())
 
     def retire(self) -> None:
-        for _, event in self._pending:
+        for _, event in self._pending.values():
             event.synchronize()
-        self._pending = []
+        self._pending = {}
 
 
-def fence_for(buffers: Sequence[Buffer]) -> StreamFence | None:
-    """Return None for ordinary host memory, which no stream uses after its call returns."""
+def fence_for(owner: object, buffers: Sequence[Buffer]) -> StreamFence | None:
+    """Return a fence that retires when `owner` dies, or None for ordinary host memory."""
     if not buffers or buffers[0].device == "cpu":
         return None
-    return PinnedFence(buffers) if buffers[0].device == "pinned" else DeviceFence(buffers)
+    fence = PinnedFence(buffers) if buffers[0].device == "pinned" else DeviceFence(buffers)
+    # Unlike __del__, this keeps the streams and events out of any cycle that is being collected.
+    weakref.finalize(owner, fence.retire).atexit = False
+    return fence

@@ -180,9 +180,9 @@ class ResourceManager(TensorTable):
             raise TypeError(f"dtype {dtype!r} has no size: give one, as in '{element.kind}16'")
         return lengths, element, nbytes
 
-    def _new_storage(self, nbytes: int, make_room: bool) -> tuple[Buffer, StreamFence | None]:
+    def _new_storage(self, slot: object, nbytes: int, make_room: bool) -> tuple[Buffer, StreamFence | None]:
         buffer = self._allocate_making_room(nbytes) if make_room else self._allocate(nbytes)
-        return buffer, fence_for([buffer])
+        return buffer, fence_for(slot, [buffer])
 
     def _allocate(self, nbytes: int) -> Buffer:
         return allocate_checked(self._allocator, nbytes, _STORAGE_ALIGNMENT)
