@@ -8,13 +8,13 @@ import threading
 from numpy.typing import DTypeLike
 
 from mempool._allocator import Allocator
-from mempool._install import default_pool
 from mempool._layout import Shape
 from mempool._managers.allocation import allocate_checked, check_allocator
 from mempool._managers.lifetimes import Timeline
 from mempool._managers.on_demand import OnDemandManager
 from mempool._managers.planned_pool import Binding
 from mempool._managers.tensor import ManagedTensor
+from mempool._pool import default_pool
 
 
 class MemoryGroup:

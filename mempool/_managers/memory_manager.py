@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from mempool._allocator import Allocator
-from mempool._install import default_pool
 from mempool._managers.allocation import check_allocator
 from mempool._managers.group import MemoryGroup
 from mempool._managers.on_demand import OnDemandManager, check_pool_count
 from mempool._planning import MemoryAffinity
+from mempool._pool import default_pool
 
 
 class MemoryManager:

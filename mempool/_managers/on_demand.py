@@ -9,11 +9,11 @@ import traceback
 from typing import TYPE_CHECKING
 
 from mempool._allocator import Allocator
-from mempool._install import default_pool
 from mempool._managers.allocation import check_allocator
 from mempool._managers.lifetimes import BlobLifetimeManager, LifetimeManager, OffsetLifetimeManager
 from mempool._managers.planned_pool import Binding, PlannedPool
 from mempool._planning import MemoryAffinity
+from mempool._pool import default_pool
 
 if TYPE_CHECKING:
     from mempool._managers.group import MemoryGroup

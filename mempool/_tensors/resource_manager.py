@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 from mempool._allocator import Allocator
 from mempool._core import Buffer, TensorTable
 from mempool._devices import find_device
-from mempool._install import default_pool
 from mempool._layout import Shape, array_layout, refuse_objects
 from mempool._managers.allocation import allocate_checked, check_allocator
 from mempool._managers.stream_fence import StreamFence, fence_for
+from mempool._pool import default_pool
 from mempool._sizes import parse_size
 from mempool._tensors.tables import TableView, TensorStatus, format_table, status_of
 from mempool._tensors.views import BufferResource, check_array, is_array, lineage, locate
@@ -180,7 +180,9 @@ class ResourceManager(TensorTable):
             raise TypeError(f"dtype {dtype!r} has no size: give one, as in '{element.kind}16'")
         return lengths, element, nbytes
 
-    def _new_storage(self, slot: object, nbytes: int, make_room: bool) -> tuple[Buffer, StreamFence | None]:
+    def _new_storage(
+        self, slot: object, nbytes: int, make_room: bool
+    ) -> tuple[Buffer, StreamFence | None]:
         buffer = self._allocate_making_room(nbytes) if make_room else self._allocate(nbytes)
         return buffer, fence_for(slot, [buffer])
 

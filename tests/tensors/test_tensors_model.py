@@ -108,6 +108,18 @@ def test_best_fit_among_thousands():
     assert resources.idle_bytes == 0
 
 
+def test_best_fit_across_magnitudes():
+    draw, model = random.Random(0), Model(10**9)
+    resources = ResourceManager(cache_limit=model.limit)
+    for _ in range(300):
+        sizes = [max(2 ** draw.randrange(21) + draw.randrange(-70, 70), 0) for _ in range(4)]
+        tensors = resources.allocate_tensors(sizes, "uint8")
+        capacities = [model.take_best_fit(size)[1] for size in sizes]
+        assert [tensor.base.nbytes for tensor in tensors] == capacities
+        resources.return_tensors(tensors)
+        model.idle += zip(tensors, capacities, strict=True)
+
+
 def test_threads_never_share_a_loan():
     pool = mempool.Pool()
     resources = ResourceManager(allocator=pool, cache_limit=20_000)
