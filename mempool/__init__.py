@@ -11,26 +11,45 @@ if TYPE_CHECKING:
     from mempool._core import Buffer
     from mempool._errors import OutOfMemoryError
     from mempool._install import install, uninstall
+    from mempool._managers import (
+        BlobLifetimeManager,
+        ManagedTensor,
+        MemoryGroup,
+        MemoryManager,
+        OffsetLifetimeManager,
+        OnDemandManager,
+    )
     from mempool._planning import CapacityError, Lifetime, MemoryAffinity, Plan, plan
     from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, reset_stats, stats
+    from mempool._tensors import BufferResource, ResourceManager, TensorStatus, global_manager
 
 __version__ = "0.1.0"
 __all__ = [
     "Allocator",
+    "BlobLifetimeManager",
     "Buffer",
+    "BufferResource",
     "CapacityError",
     "Lifetime",
+    "ManagedTensor",
     "MemoryAffinity",
+    "MemoryGroup",
+    "MemoryManager",
     "MemoryStats",
+    "OffsetLifetimeManager",
+    "OnDemandManager",
     "OutOfMemoryError",
     "Plan",
     "Pool",
+    "ResourceManager",
     "SparsityAnalysis",
     "SystemAllocator",
+    "TensorStatus",
     "analyze_sparsity",
     "default_pool",
+    "global_manager",
     "install",
     "plan",
     "recommend_optimizations",
@@ -44,10 +63,19 @@ _HOMES = {
     "_core": ("Buffer",),
     "_errors": ("OutOfMemoryError",),
     "_install": ("install", "uninstall"),
+    "_managers": (
+        "BlobLifetimeManager",
+        "ManagedTensor",
+        "MemoryGroup",
+        "MemoryManager",
+        "OffsetLifetimeManager",
+        "OnDemandManager",
+    ),
     "_planning": ("CapacityError", "Lifetime", "MemoryAffinity", "Plan", "plan"),
     "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "reset_stats", "stats"),
+    "_tensors": ("BufferResource", "ResourceManager", "TensorStatus", "global_manager"),
 }
 
 if not TYPE_CHECKING:
