@@ -118,14 +118,14 @@ static size_t over_budget(const mp_heap *heap) {
 }
 
 /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So
- * each time that the rule bites below the peak, the margin widens a little, up to a bound. */
-static mp_range apply_memory_rule(mp_heap *heap, mp_range fresh, bool may_move) {
+ * each time that the rule bites without a new peak, the margin widens a little, up to a bound. */
+static mp_range apply_memory_rule(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move) {
     size_t excess = over_budget(heap);
     if (!excess) return fresh;
     if (may_move) fresh = move_idle_granules(heap, fresh, excess);
     size_t released = mp_heap_release(heap, over_budget(heap));
     heap->least_cached = mp_min(heap->least_cached, mp_heap_cached(heap));
-    if (heap->used < heap->peak_used) {
+    if (heap->peak_used == old_peak) {
         size_t widest = 2 * LEAST_MARGIN + heap->peak_used / 8;
         heap->margin = mp_min(heap->margin + released / 2 + excess / 16, widest);
     }
@@ -145,11 +145,12 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, bool zeroed, bool reu
         mp_paging_speculates(&heap->paging, shape.size, zeroed, mp_heap_committed(heap));
     mp_site site = mp_find_site(heap, shape, reuse, speculate);
     if (!site.vacant) return (mp_block){0};
+    size_t old_peak = heap->peak_used;
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : heap->space.backend->page_size);
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(heap, site, fresh, 0));
     block->zeroed = zeroed;
     mp_paging_grew(&heap->paging, block, fresh, speculate);
-    fresh = apply_memory_rule(heap, mp_overlap(fresh, block->range), reuse);
+    fresh = apply_memory_rule(heap, mp_overlap(fresh, block->range), old_peak, reuse);
     return (mp_block){block, fresh, !mp_length(fresh)};
 }
 
@@ -185,10 +186,11 @@ static bool extend(mp_heap *heap, mp_extent *block, size_t size) {
         mp_occupy(heap, site, fresh, 0);
     }
     mp_space_join(&heap->space, block);
+    size_t old_peak = heap->peak_used;
     mp_heap_count_use(heap, mp_length(extra));
     if (mp_length(fresh)) {
         mp_paging_grew(&heap->paging, block, fresh, speculate);
-        apply_memory_rule(heap, mp_overlap(fresh, extra), true);
+        apply_memory_rule(heap, mp_overlap(fresh, extra), old_peak, true);
     }
     return true;
 }
