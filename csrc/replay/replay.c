@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#define NEVER_INLINE __attribute__((noinline))
+
 /* How many skipped or extra requests a call can have in a row, and still find its way back. */
 enum { REJOIN_WINDOW = 8 };
 
@@ -32,6 +34,8 @@ typedef struct {
     size_t served_bytes, missed_bytes;
     uint64_t fingerprint;
     bool missed, gave_up, recorded;
+    /* An arena's source may run any code, such as finalisers, whose requests are not the call's. */
+    bool in_source;
 } call;
 
 struct mp_replay {
@@ -196,13 +200,12 @@ int mp_replay_current(mp_replay *replay) { return replay->current; }
 
 /* ---- Requests ---- */
 
-/* An arena's source may run any code, such as finalisers, whose requests are not the call's. */
 static void follow(mp_replay *replay, plan *next) {
     plan *previous = replay->call.plan;
     replay->call.plan = next;
-    replay->inner_calls++;
+    replay->call.in_source = true;
     if (previous) mp_arena_close(&previous->arena);
-    replay->inner_calls--;
+    replay->call.in_source = false;
 }
 
 static void give_up(mp_replay *replay) {
@@ -210,10 +213,10 @@ static void give_up(mp_replay *replay) {
     follow(replay, NULL);
 }
 
-static bool open_arena(mp_replay *replay, mp_arena *arena, const mp_source *source) {
-    replay->inner_calls++;
+static NEVER_INLINE bool open_arena(mp_replay *replay, mp_arena *arena, const mp_source *source) {
+    replay->call.in_source = true;
     bool opened = mp_arena_open(arena, source);
-    replay->inner_calls--;
+    replay->call.in_source = false;
     if (!opened) give_up(replay);
     return opened;
 }
@@ -223,7 +226,7 @@ static inline bool has_size_at(const plan *followed, size_t index, size_t size) 
 }
 
 /* For a request that is not the one expected: the index of its step, or SIZE_MAX. */
-static size_t find_step(mp_replay *replay, size_t size) {
+static NEVER_INLINE size_t find_step(mp_replay *replay, size_t size) {
     call *now = &replay->call;
     if (now->gave_up) return SIZE_MAX;
     plan *best = NULL;
@@ -262,7 +265,7 @@ static const step *next_step(mp_replay *replay, size_t size) {
 }
 
 /* A call that has little to do with its plan gives it up, so as not to pay for an arena too. */
-static void miss(mp_replay *replay, size_t size) {
+static NEVER_INLINE void miss(mp_replay *replay, size_t size) {
     call *now = &replay->call;
     now->missed = true;
     now->missed_bytes += size;
@@ -291,7 +294,7 @@ static void *serve(mp_replay *replay, const mp_source *source, size_t size) {
 
 void *mp_replay_take(mp_replay *replay, const mp_source *source, size_t size, size_t *ticket) {
     *ticket = MP_NO_TICKET;
-    if (!is_leader(replay) || replay->inner_calls ||
+    if (!is_leader(replay) || replay->inner_calls || replay->call.in_source ||
         replay->call.request_count == MP_REPLAY_REQUESTS) {
         replay->fallbacks_of_others.requests++;
         replay->fallbacks_of_others.bytes += size;
@@ -309,7 +312,9 @@ void mp_replay_note(mp_replay *replay, size_t ticket, const void *block) {
     if (is_leader(replay)) mp_recording_place(&replay->recording, ticket, block);
 }
 
-static inline mp_arena *arena_of(mp_replay *replay, const void *block) {
+static inline mp_arena *arena_of(mp_replay *replay, const void *block, bool by_leader) {
+    plan *followed = by_leader ? replay->call.plan : NULL;
+    if (followed && mp_arena_contains(&followed->arena, block)) return &followed->arena;
     FOR_EACH_PLAN(each, replay)
         if (mp_arena_contains(&each->arena, block)) return &each->arena;
     return NULL;
@@ -322,13 +327,13 @@ bool mp_replay_give(mp_replay *replay, void *block) {
         size_t ticket = mp_recording_find(recording, block);
         if (ticket != MP_NO_TICKET) recording->requests[ticket].died = (uint32_t)recording->count;
     }
-    mp_arena *arena = arena_of(replay, block);
+    mp_arena *arena = arena_of(replay, block, by_leader);
     if (arena) mp_arena_give(arena, block, by_leader);
     return arena;
 }
 
 size_t mp_replay_resizing(mp_replay *replay, void *block, size_t *ticket) {
-    mp_arena *arena = arena_of(replay, block);
+    mp_arena *arena = arena_of(replay, block, false);
     *ticket = MP_NO_TICKET;
     if (is_leader(replay)) {
         if (arena) replay->call.missed = true;

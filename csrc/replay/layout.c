@@ -1,0 +1,58 @@
+#include "replay/layout.h"
+
+#include <stdlib.h>
+
+static int compare_offsets(const void *a, const void *b) {
+    size_t left = *(const size_t *)a, right = *(const size_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* Zero marks an empty entry. It is also the index of the cut at offset 0, so a search for that
+ * offset ends rightly at the first empty entry. */
+static void index_cuts(mp_layout *layout) {
+    for (uint32_t cut = 1; cut <= layout->piece_count; cut++) {
+        size_t i = mp_layout_hash(layout, layout->cuts[cut]);
+        while (layout->cut_index[i]) i = (i + 1) & (((size_t)1 << layout->bits) - 1);
+        layout->cut_index[i] = cut;
+    }
+}
+
+bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
+    size_t *cuts = malloc((2 * count + 1) * sizeof *cuts), cut_count = 0;
+    if (!cuts) return false;
+    cuts[cut_count++] = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!mp_length(ranges[i])) continue;
+        cuts[cut_count++] = ranges[i].start;
+        cuts[cut_count++] = ranges[i].end;
+    }
+    qsort(cuts, cut_count, sizeof *cuts, compare_offsets);
+    uint32_t last = 0;
+    for (size_t i = 1; i < cut_count; i++)
+        if (cuts[i] != cuts[last]) cuts[++last] = cuts[i];
+    unsigned bits = mp_log2(last + 1) + 2;
+    *layout = (mp_layout){.cuts = cuts,
+                          .piece_count = last,
+                          .cut_index = calloc((size_t)1 << bits, sizeof *layout->cut_index),
+                          .bits = bits,
+                          .busy = calloc(last + 1, sizeof *layout->busy),
+                          .ends = calloc(last + 1, sizeof *layout->ends)};
+    if (!layout->cut_index || !layout->busy || !layout->ends) {
+        mp_layout_destroy(layout);
+        return false;
+    }
+    index_cuts(layout);
+    return true;
+}
+
+void mp_layout_destroy(mp_layout *layout) {
+    free(layout->cuts);
+    free(layout->cut_index);
+    free((void *)layout->busy);
+    free(layout->ends);
+}
+
+mp_pieces mp_layout_pieces(const mp_layout *layout, mp_range range) {
+    if (!mp_length(range)) return (mp_pieces){0, 0};
+    return (mp_pieces){mp_layout_cut_at(layout, range.start), mp_layout_cut_at(layout, range.end)};
+}

@@ -1,0 +1,43 @@
+/* A plan's ranges, cut wherever one starts or ends. Each is then a run of whole pieces, and two
+ * overlap exactly when they share a piece. */
+#ifndef MP_LAYOUT_H
+#define MP_LAYOUT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "backend/sizes.h"
+
+typedef struct {
+    uint32_t first, end;
+} mp_pieces;
+
+typedef struct {
+    size_t *cuts; /* piece i lies between cuts[i] and cuts[i + 1] */
+    uint32_t piece_count;
+    /* Indices of `cuts` by hashed offset: 2^bits entries, open addressing, at most half full. */
+    uint32_t *cut_index;
+    unsigned bits;
+    _Atomic bool *busy; /* by piece */
+    uint32_t *ends;     /* by piece; valid where a live range starts */
+} mp_layout;
+
+/* Empty ranges are left out. False if there is no memory. */
+bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count);
+void mp_layout_destroy(mp_layout *layout);
+/* For one of the ranges that the layout was made of. */
+mp_pieces mp_layout_pieces(const mp_layout *layout, mp_range range);
+
+static inline size_t mp_layout_hash(const mp_layout *layout, size_t offset) {
+    return offset * 0x9e3779b97f4a7c15u >> (64 - layout->bits);
+}
+
+/* There must be a cut at `offset`. */
+static inline uint32_t mp_layout_cut_at(const mp_layout *layout, size_t offset) {
+    size_t i = mp_layout_hash(layout, offset);
+    while (layout->cuts[layout->cut_index[i]] != offset)
+        i = (i + 1) & (((size_t)1 << layout->bits) - 1);
+    return layout->cut_index[i];
+}
+
+#endif
