@@ -52,7 +52,10 @@ def varied(habit, rng):
             [(action, variable, size + 1)],
             [(action, variable, size * 3 // 4)],
             [(action, (variable + 1) % VARIABLES, size)],
-            *([(other, variable, size), habit[at]] for other in ("keep", "resize", "raise", "call")),
+            *(
+                [(other, variable, size), habit[at]]
+                for other in ("keep", "resize", "raise", "call")
+            ),
         ]
     )
     return habit
@@ -95,7 +98,9 @@ class Program:
             if rng.random() < 0.05:
                 habit = rng.choice(self.habits)
             try:
-                kept.extend(self.step(varied(habit, rng) if rng.random() < 0.3 else habit, rng, kept))
+                kept.extend(
+                    self.step(varied(habit, rng) if rng.random() < 0.3 else habit, rng, kept)
+                )
             except Abandoned as error:
                 kept.extend(error.args)
             for each in list(kept):

@@ -20,7 +20,7 @@ def after_two_calls(step, state):
 
 @pytest.mark.parametrize("make", WORKLOADS["FIXED_SHAPES"] + WORKLOADS["DATA_DEPENDENT_SHAPES"])
 def test_a_loop_body(make):
-    if make.__name__ == "black_scholes":
+    if make.__name__ in ("black_scholes", "sparse_cg"):
         pytest.importorskip("scipy")
     plain, state = make(np.random.default_rng(0))
     expected = plain(after_two_calls(plain, state))
