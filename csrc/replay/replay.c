@@ -185,7 +185,8 @@ int mp_replay_adopt(mp_replay *replay, const mp_range *ranges) {
         mp_request request = recording->requests[i];
         fingerprint = extend_fingerprint(fingerprint, request.size);
         mp_range range = mp_length(ranges[i]) >= request.size ? ranges[i] : (mp_range){0, 0};
-        steps[i] = (step){request.size, fingerprint, mp_layout_pieces(&layout, range), !request.died};
+        mp_pieces pieces = mp_layout_pieces(&layout, range);
+        steps[i] = (step){request.size, fingerprint, pieces, !request.died};
     }
     if (superseded) forget(superseded);
     forget(place);

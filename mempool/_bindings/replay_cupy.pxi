@@ -43,7 +43,7 @@ cdef bint cupy_is_loaded() except -1:
 @cython.final
 @cython.auto_pickle(False)
 cdef class CupySite:
-    """An allocator, a device and a stream. Reuse is in stream order, so an arena serves just one."""
+    """An allocator, a device and a stream. Reuse is in stream order, so an arena serves one."""
 
     cdef object upstream, stream
     cdef int device

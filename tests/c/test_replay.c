@@ -140,7 +140,8 @@ static void random_call(uint64_t *seed, bool may_recurse) {
         if (surprise == 0) continue;
         if (surprise == 1) size += UNIT;
         if (surprise == 2 && may_recurse) random_call(seed, false);
-        if (surprise < 12) *place = atomic_exchange(&mailboxes[next_random(seed) % MAILBOXES], *place);
+        if (surprise < 12)
+            *place = atomic_exchange(&mailboxes[next_random(seed) % MAILBOXES], *place);
         release(shared, *place);
         *place = allocate(shared, size, (int)(next_random(seed) % 256));
     }
