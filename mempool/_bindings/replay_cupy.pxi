@@ -4,15 +4,13 @@
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
-cdef uintptr_t PER_THREAD_STREAM = 2
-
 
 @cython.final
 @cython.auto_pickle(False)
 cdef class CupyApi:
     cdef bint loaded
     cdef object get_allocator, get_thread_allocator, set_thread_allocator
-    cdef object get_current_stream, get_device, MemoryPointer, UnownedMemory
+    cdef object memory_type  # None until an array is made
 
 
 cdef CupyApi cupy_api = CupyApi()
@@ -32,10 +30,6 @@ cdef bint cupy_is_loaded() except -1:
     # What `using_allocator` calls, without the microseconds that its generator takes.
     cupy_api.get_thread_allocator = cuda.memory._get_thread_local_allocator
     cupy_api.set_thread_allocator = cuda.memory._set_thread_local_allocator
-    cupy_api.get_current_stream = cuda.get_current_stream
-    cupy_api.get_device = cuda.runtime.getDevice
-    cupy_api.MemoryPointer = cuda.MemoryPointer
-    cupy_api.UnownedMemory = cuda.UnownedMemory
     cupy_api.loaded = True
     return True
 
@@ -49,6 +43,7 @@ cdef class CupySite:
     cdef int device
     cdef long thread  # matters only where one handle names a stream for each thread
     cdef object interruption  # raised by the allocator during a lease, and not yet passed on
+    cdef dict leases  # CuPy's pointers, by address
     cdef mp_source source
 
 
@@ -58,20 +53,23 @@ cdef void *lease_cupy_arena(void *context, size_t size, void **receipt) noexcept
     try:
         pointer = site.upstream(size)
         start = pointer.ptr
-        lease = pointer, site
+        if start:
+            site.leases[start] = pointer
     except MemoryError:
         return NULL
     except BaseException as error:
         site.interruption = error
         return NULL
     if start:
-        Py_INCREF(lease)
-        receipt[0] = <void *>lease
+        Py_INCREF(site)
+        receipt[0] = context
     return <void *>start
 
 
 cdef void give_cupy_arena_back(void *receipt, void *start) noexcept with gil:
-    Py_DECREF(<object>receipt)
+    cdef CupySite site = <CupySite>receipt
+    Py_DECREF(site)
+    del site.leases[<uintptr_t>start]
 
 
 # It holds the C replay itself, which the collector cannot clear before the block is given back.
@@ -83,12 +81,30 @@ cdef class CupyBlock:
 
     cdef mp_replay *replay
     cdef void *start
+    cdef CupySite site
     cdef object fallback  # the pointer, if it is not in an arena
+    cdef Buffer shared_arena  # set if other streams may use the block
+
+    def share(self):
+        """Return the Buffer that the block lies in, or None if it is not from one of our pools."""
+        if self.fallback is not None:
+            return device_buffers().buffer_under(self.fallback)
+        leases = self.site.leases.copy()
+        arena = leases[max([start for start in leases if start <= <uintptr_t>self.start])]
+        self.shared_arena = device_buffers().buffer_under(arena)
+        return self.shared_arena
 
     def __dealloc__(self):
-        if self.start != NULL:
+        if self.start == NULL:
+            return
+        # If the range's next user cannot be made to wait for other streams, it gets no next user.
+        cdef Buffer arena = self.shared_arena
+        if arena is None or arena.other_streams is None or (
+            not is_capturing(arena.home, arena.stream)
+            and follow_other_streams(arena.home, arena.stream, arena.other_streams)
+        ):
             mp_replay_give(self.replay, self.start)
-            mp_replay_release(self.replay)
+        mp_replay_release(self.replay)
 
 
 @cython.final
@@ -104,7 +120,12 @@ cdef class CupyRoute:
     def __call__(self, size_t size):
         if size == 0:
             return self.upstream(0)
-        cdef int device = cupy_api.get_device()
+        if cupy_api.memory_type is None:
+            load_cupy()
+            from mempool._planned.cupy_memory import PlannedMemory
+
+            cupy_api.memory_type = PlannedMemory
+        cdef int device = cupy_current_device()
         cdef CupySite site = self.site_of_request(device)
         cdef CupyBlock block = CupyBlock.__new__(CupyBlock)
         cdef mp_replay *replay = self.replay.replay
@@ -122,16 +143,18 @@ cdef class CupyRoute:
             start = <void *><uintptr_t>block.fallback.ptr
             mp_replay_note(replay, ticket, start)
         mp_replay_retain(replay)
-        block.replay, block.start = replay, start
-        memory = cupy_api.UnownedMemory(<uintptr_t>start, size, block, device)
-        return cupy_api.MemoryPointer(memory, 0)
+        block.replay, block.start, block.site = replay, start, site
+        memory = cupy_api.memory_type()
+        memory.ptr, memory.size, memory.device_id = <uintptr_t>start, size, device
+        memory.block = block
+        return cupy_pointer_type(memory, 0)
 
     cdef CupySite site_of_request(self, int device):
         """The call's site, or None if this request cannot be served there."""
-        stream = cupy_api.get_current_stream()
-        cdef uintptr_t handle = stream.ptr
+        stream = cupy_current_stream(device)
+        cdef uintptr_t handle = stream.ptr or cupy_default_stream
         # A graph replays the addresses that it captured, long after the arena has gone.
-        if handle and stream.is_capturing():
+        if handle > LEGACY_STREAM and stream.is_capturing():
             return None
         cdef long thread = PyThread_get_thread_ident() if handle == PER_THREAD_STREAM else 0
         cdef CupySite site
@@ -143,7 +166,7 @@ cdef class CupyRoute:
                 if self.site_is_chosen:
                     return None
                 site = CupySite.__new__(CupySite)
-                site.upstream, site.stream = self.upstream, stream
+                site.upstream, site.stream, site.leases = self.upstream, stream, {}
                 site.device, site.thread = device, thread
                 site.source = mp_source(lease_cupy_arena, give_cupy_arena_back, <void *>site)
                 self.site = site

@@ -12,10 +12,10 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from mempool._core import PlannedFunction, Replay
-from mempool._install import default_pool
 from mempool._planned.learner import Learner
 from mempool._planned.placement import Placement, place
 from mempool._planning import Lifetime, Plan
+from mempool._pool import default_pool
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")

@@ -109,8 +109,8 @@ def test_streams_never_share_an_arena(run):
     """)
 
 
-def test_a_captured_call_is_left_to_the_allocator(run):
-    run("""
+def test_a_captured_call_is_left_to_the_allocator(run_cuda):
+    run_cuda(f"""{PRELUDE}\nif True:
         with cupy.cuda.Stream(non_blocking=True) as stream:
             step = warmed(relay, 0)
             hits = step.hits
@@ -120,6 +120,32 @@ def test_a_captured_call_is_left_to_the_allocator(run):
             assert step.hits == hits
             graph.launch()
             assert holds(result, 5)
+    """)
+
+
+def test_a_range_waits_for_streams_that_were_recorded(run_cuda):
+    run_cuda(f"""{PRELUDE}\nif True:
+        own, side = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+        pool = mempool.Pool("cuda")
+
+        def export(byte, target):
+            array = filled(byte)
+            side.wait_event(own.record())
+            with side:
+                target.data.copy_from_device_async(array.data, N)
+            pool.record_stream(array, side)
+            del array
+            filled(255)
+
+        step = mempool.planned(export)
+        with pool, own:
+            targets = [cupy.empty(N, "uint8") for _ in range(4)]
+            for byte, target in enumerate(targets):
+                step(byte, target)
+        own.synchronize()
+        side.synchronize()
+        assert step.hits == 6 and step.plan.size < 2 * N
+        assert all(holds(target, byte) for byte, target in enumerate(targets))
     """)
 
 
