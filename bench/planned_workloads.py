@@ -50,6 +50,19 @@ def black_scholes(rng: np.random.Generator) -> Workload:
     return step, 0.0
 
 
+def dense_block(rng: np.random.Generator) -> Workload:
+    """Each layer's output is joined to its input, as in a DenseNet, so the arrays keep growing."""
+    growth = 32
+    layers = [rng.standard_normal((growth * n, growth), dtype=np.float32) for n in range(1, 13)]
+
+    def step(x: Array) -> Any:
+        for weights in layers:
+            x = np.concatenate([x, np.tanh(x @ weights)], axis=1)
+        return x[:, -growth:].copy()
+
+    return step, rng.standard_normal((8192, growth), dtype=np.float32)
+
+
 def dense_linalg(rng: np.random.Generator) -> Workload:
     a = rng.normal(size=(1200, 1200))
 
@@ -196,6 +209,7 @@ def mandelbrot(rng: np.random.Generator) -> Workload:
 FIXED_SHAPES = [
     attention,
     black_scholes,
+    dense_block,
     dense_linalg,
     medium_burgers,
     mlp_train,

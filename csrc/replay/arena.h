@@ -42,11 +42,13 @@ void mp_arena_drop_holds(mp_arena *arena, int64_t count);
 
 /* From an open arena. NULL if any of the pieces is in use. */
 static inline void *mp_arena_take(mp_arena *arena, mp_pieces pieces) {
-    _Atomic bool *busy = arena->layout.busy;
-    for (uint32_t i = pieces.first; i < pieces.end; i++)
-        if (atomic_load_explicit(&busy[i], memory_order_acquire)) return NULL;
-    for (uint32_t i = pieces.first; i < pieces.end; i++)
-        atomic_store_explicit(&busy[i], true, memory_order_relaxed);
+    mp_piece_bits *words = arena->layout.words;
+    MP_FOR_EACH_WORD(i, pieces) {
+        uint64_t wanted = mp_pieces_in_word(pieces, i);
+        if (words[i].taken & wanted) words[i].taken &= ~atomic_exchange(&words[i].returned, 0);
+        if (words[i].taken & wanted) return NULL;
+    }
+    MP_FOR_EACH_WORD(i, pieces) words[i].taken |= mp_pieces_in_word(pieces, i);
     arena->layout.ends[pieces.first] = pieces.end;
     arena->balance++;
     return (void *)(arena->start + arena->layout.cuts[pieces.first]);
@@ -60,9 +62,11 @@ static inline mp_pieces mp_arena_pieces_of(mp_arena *arena, const void *block) {
 
 static inline void mp_arena_give(mp_arena *arena, void *block, bool by_leader) {
     mp_pieces pieces = mp_arena_pieces_of(arena, block);
-    _Atomic bool *busy = arena->layout.busy;
-    for (uint32_t i = pieces.first; i < pieces.end; i++)
-        atomic_store_explicit(&busy[i], false, memory_order_release);
+    mp_piece_bits *words = arena->layout.words;
+    MP_FOR_EACH_WORD(i, pieces) {
+        if (by_leader) words[i].taken &= ~mp_pieces_in_word(pieces, i);
+        else words[i].returned |= mp_pieces_in_word(pieces, i);
+    }
     if (by_leader && arena->open) arena->balance--;
     else mp_arena_drop_holds(arena, 1);
 }

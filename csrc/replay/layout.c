@@ -35,9 +35,9 @@ bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
                           .piece_count = last,
                           .cut_index = calloc((size_t)1 << bits, sizeof *layout->cut_index),
                           .bits = bits,
-                          .busy = calloc(last + 1, sizeof *layout->busy),
+                          .words = calloc(last / 64 + 1, sizeof *layout->words),
                           .ends = calloc(last + 1, sizeof *layout->ends)};
-    if (!layout->cut_index || !layout->busy || !layout->ends) {
+    if (!layout->cut_index || !layout->words || !layout->ends) {
         mp_layout_destroy(layout);
         return false;
     }
@@ -48,7 +48,7 @@ bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
 void mp_layout_destroy(mp_layout *layout) {
     free(layout->cuts);
     free(layout->cut_index);
-    free((void *)layout->busy);
+    free(layout->words);
     free(layout->ends);
 }
 

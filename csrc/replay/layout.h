@@ -12,14 +12,21 @@ typedef struct {
     uint32_t first, end;
 } mp_pieces;
 
+/* For 64 pieces. One is in use if its bit is in `taken` and not in `returned`. Only the arena's
+ * leader touches `taken`, so it needs no atomics; other threads post their frees in `returned`. */
+typedef struct {
+    uint64_t taken;
+    _Atomic uint64_t returned;
+} mp_piece_bits;
+
 typedef struct {
     size_t *cuts; /* piece i lies between cuts[i] and cuts[i + 1] */
     uint32_t piece_count;
     /* Indices of `cuts` by hashed offset: 2^bits entries, open addressing, at most half full. */
     uint32_t *cut_index;
     unsigned bits;
-    _Atomic bool *busy; /* by piece */
-    uint32_t *ends;     /* by piece; valid where a live range starts */
+    mp_piece_bits *words;
+    uint32_t *ends; /* by piece; valid where a live range starts */
 } mp_layout;
 
 /* Empty ranges are left out. False if there is no memory. */
@@ -27,6 +34,15 @@ bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count);
 void mp_layout_destroy(mp_layout *layout);
 /* For one of the ranges that the layout was made of. */
 mp_pieces mp_layout_pieces(const mp_layout *layout, mp_range range);
+
+/* The bits of `pieces`, which is not empty, in one of the words that it touches. */
+static inline uint64_t mp_pieces_in_word(mp_pieces pieces, uint32_t word) {
+    uint64_t from_first = word == pieces.first / 64 ? UINT64_MAX << pieces.first % 64 : UINT64_MAX;
+    return word == pieces.end / 64 ? from_first & ~(UINT64_MAX << pieces.end % 64) : from_first;
+}
+
+#define MP_FOR_EACH_WORD(word, pieces) \
+    for (uint32_t word = (pieces).first / 64; word * 64 < (pieces).end; word++)
 
 static inline size_t mp_layout_hash(const mp_layout *layout, size_t offset) {
     return offset * 0x9e3779b97f4a7c15u >> (64 - layout->bits);

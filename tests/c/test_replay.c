@@ -94,6 +94,33 @@ static void test_a_range_is_lent_only_while_free(void) {
     mp_replay_release(replay);
 }
 
+/* Every pair of a short and a long range, across the words in which pieces are kept. */
+static void test_ranges_conflict_exactly_when_they_overlap(void) {
+    enum { PIECES = 200 };
+    mp_range ranges[PIECES];
+    for (size_t i = 0; i < PIECES; i++) ranges[i] = (mp_range){i * UNIT, (i + 1) * UNIT};
+    mp_layout layout;
+    mp_arena arena = {0};
+    EXPECT(mp_layout_init(&layout, ranges, PIECES));
+    mp_arena_set_layout(&arena, layout);
+    EXPECT(mp_arena_open(&arena, &source));
+    for (uint32_t first = 0; first < PIECES; first++) {
+        for (uint32_t end = first + 1; end <= PIECES; end += 3) {
+            void *held = mp_arena_take(&arena, (mp_pieces){first, end});
+            EXPECT(held && mp_arena_capacity(&arena, held) == (end - first) * UNIT);
+            for (uint32_t i = 0; i < PIECES; i++) {
+                void *block = mp_arena_take(&arena, (mp_pieces){i, i + 1});
+                EXPECT(!block == (first <= i && i < end));
+                if (block) mp_arena_give(&arena, block, i % 2);
+            }
+            mp_arena_give(&arena, held, end % 2);
+        }
+    }
+    mp_arena_close(&arena);
+    EXPECT(leases == 0);
+    mp_layout_destroy(&arena.layout);
+}
+
 static void test_an_arena_serves_one_source(void) {
     mp_replay *replay = replay_of_two_in_turn();
     mp_replay_enter(replay);
@@ -122,7 +149,7 @@ static header *_Atomic mailboxes[MAILBOXES];
 static void adopt_random_plan(const mp_recording *recording, uint64_t *seed) {
     mp_range ranges[MOST_REQUESTS];
     for (size_t i = 0; i < recording->count; i++) {
-        size_t start = next_random(seed) % 64 * UNIT;
+        size_t start = next_random(seed) % 512 * (UNIT / 4);
         ranges[i] = (mp_range){start, start + recording->requests[i].size};
         if (next_random(seed) % 16 == 0) ranges[i].end -= UNIT;
     }
@@ -177,6 +204,7 @@ static void test_no_plan_can_corrupt_data(void) {
 
 int main(void) {
     test_a_range_is_lent_only_while_free();
+    test_ranges_conflict_exactly_when_they_overlap();
     test_an_arena_serves_one_source();
     test_a_refused_lease_leaves_the_call_to_the_pool();
     test_no_plan_can_corrupt_data();
