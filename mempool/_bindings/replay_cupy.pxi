@@ -10,7 +10,6 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 cdef class CupyApi:
     cdef bint loaded
     cdef object get_allocator, get_thread_allocator, set_thread_allocator
-    cdef object memory_type  # None until an array is made
 
 
 cdef CupyApi cupy_api = CupyApi()
@@ -85,13 +84,13 @@ cdef class CupyBlock:
     cdef object fallback  # the pointer, if it is not in an arena
     cdef Buffer shared_arena  # set if other streams may use the block
 
-    def share(self):
-        """Return the Buffer that the block lies in, or None if it is not from one of our pools."""
+    cdef object share(self):
+        """For `record_stream`: the Buffer that the block lies in, if it is from a pool of ours."""
         if self.fallback is not None:
-            return device_buffers().buffer_under(self.fallback)
+            return buffer_under(self.fallback)
         leases = self.site.leases.copy()
         arena = leases[max([start for start in leases if start <= <uintptr_t>self.start])]
-        self.shared_arena = device_buffers().buffer_under(arena)
+        self.shared_arena = buffer_under(arena)
         return self.shared_arena
 
     def __dealloc__(self):
@@ -120,11 +119,7 @@ cdef class CupyRoute:
     def __call__(self, size_t size):
         if size == 0:
             return self.upstream(0)
-        if cupy_api.memory_type is None:
-            load_cupy()
-            from mempool._planned.cupy_memory import PlannedMemory
-
-            cupy_api.memory_type = PlannedMemory
+        load_cupy()
         cdef int device = cupy_current_device()
         cdef CupySite site = self.site_of_request(device)
         cdef CupyBlock block = CupyBlock.__new__(CupyBlock)
@@ -144,10 +139,7 @@ cdef class CupyRoute:
             mp_replay_note(replay, ticket, start)
         mp_replay_retain(replay)
         block.replay, block.start, block.site = replay, start, site
-        memory = cupy_api.memory_type()
-        memory.ptr, memory.size, memory.device_id = <uintptr_t>start, size, device
-        memory.block = block
-        return cupy_pointer_type(memory, 0)
+        return mp_cupy_pointer(block, start, size, device, 0)
 
     cdef CupySite site_of_request(self, int device):
         """The call's site, or None if this request cannot be served there."""
