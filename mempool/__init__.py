@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         OffsetLifetimeManager,
         OnDemandManager,
     )
+    from mempool._planned import planned
     from mempool._planning import CapacityError, Lifetime, MemoryAffinity, Plan, plan
     from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
@@ -52,6 +53,7 @@ __all__ = [
     "global_manager",
     "install",
     "plan",
+    "planned",
     "recommend_optimizations",
     "reset_stats",
     "stats",
@@ -71,6 +73,7 @@ _HOMES = {
         "OffsetLifetimeManager",
         "OnDemandManager",
     ),
+    "_planned": ("planned",),
     "_planning": ("CapacityError", "Lifetime", "MemoryAffinity", "Plan", "plan"),
     "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),

@@ -26,6 +26,7 @@ include "_bindings/numpy.pxi"
 include "_bindings/streams.pxi"
 include "_bindings/cupy.pxi"
 include "_bindings/tensor_table.pxi"
+include "_bindings/replay.pxi"
 include "_bindings/debug.pxi"
 
 mp_initialize()

@@ -57,7 +57,8 @@ def buffer_under(data):
     """Return the Buffer behind a CuPy array or pointer, if its memory is ours."""
     load_cupy()
     memory = getattr(getattr(data, "data", data), "mem", None)
-    return memory.buffer if type(memory) is cupy_memory_type else None
+    owner = memory.buffer if type(memory) is cupy_memory_type else None
+    return (<CupyBlock>owner).share() if type(owner) is CupyBlock else owner
 
 
 @cython.final
