@@ -118,7 +118,8 @@ static size_t over_budget(const mp_heap *heap) {
 }
 
 /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So
- * each time that the rule bites without a new peak, the margin widens a little, up to a bound. */
+ * each time that the rule bites without a new peak, the margin widens, up to a bound: quickly
+ * if pages were lost, slowly if they were only moved. */
 static mp_range apply_memory_rule(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move) {
     size_t excess = over_budget(heap);
     if (!excess) return fresh;
@@ -127,7 +128,7 @@ static mp_range apply_memory_rule(mp_heap *heap, mp_range fresh, size_t old_peak
     heap->least_cached = mp_min(heap->least_cached, mp_heap_cached(heap));
     if (heap->peak_used == old_peak) {
         size_t widest = 2 * LEAST_MARGIN + heap->peak_used / 8;
-        heap->margin = mp_min(heap->margin + released / 2 + excess / 16, widest);
+        heap->margin = mp_min(heap->margin + 2 * released + excess / 16, widest);
     }
     return fresh;
 }
