@@ -1,0 +1,132 @@
+#include "trace/recorder.h"
+
+/* Reading the clock and the reserved bytes costs as much as the rest of an event. Once the
+ * timeline is thinned, small blocks that set no peak mostly reuse the previous reading. */
+enum { SMALL_BLOCK = 16 * 1024, SMALL_EVENTS_PER_READING = 64 };
+
+mp_recorder *mp_recorder_create(mp_recorder_hooks hooks) {
+    mp_recorder *recorder = calloc(1, sizeof *recorder);
+    if (!recorder || mp_spans_open(&recorder->spans, MP_NO_INDEX) == MP_NO_INDEX) {
+        free(recorder);
+        return NULL;
+    }
+    recorder->hooks = hooks;
+    recorder->start_ns = hooks.now_ns();
+    return recorder;
+}
+
+void mp_recorder_destroy(mp_recorder *recorder) {
+    for (uint32_t id = 0; id < recorder->device_count; id++) free(recorder->devices[id]);
+    free(recorder->blocks.slots);
+    free(recorder->sites.items);
+    free(recorder->sites.index);
+    free(recorder->spans.items);
+    free(recorder->spans.tallies);
+    free(recorder);
+}
+
+static mp_traced_device *find_or_add_device(mp_recorder *recorder, const void *identity) {
+    for (uint32_t id = 0; id < recorder->device_count; id++)
+        if (recorder->devices[id]->identity == identity) return recorder->devices[id];
+    if (recorder->device_count == MP_MAX_TRACED_DEVICES) return NULL;
+    mp_traced_device *device = calloc(1, sizeof *device);
+    if (!device) return NULL;
+    device->identity = identity;
+    device->root_site = mp_sites_add_root(&recorder->sites, recorder->device_count);
+    if (device->root_site == MP_NO_INDEX) {
+        free(device);
+        return NULL;
+    }
+    return recorder->devices[recorder->device_count++] = device;
+}
+
+static void sample(mp_recorder *recorder, mp_traced_device *device, bool matters) {
+    mp_sample *now = &device->now;
+    if (++now->sequence % SMALL_EVENTS_PER_READING == 0 || matters || !device->timeline.shift) {
+        now->time_ns = recorder->hooks.now_ns() - recorder->start_ns;
+        now->reserved = recorder->hooks.reserved_bytes(device->identity);
+        if (now->reserved > device->peak_reserved) device->peak_reserved = now->reserved;
+    }
+    mp_timeline_add(&device->timeline, now);
+}
+
+/* Runs before a site changes. Copying on write is what makes a new peak cost O(1). */
+static void preserve_peak(mp_site *site, const mp_traced_device *device) {
+    if (site->peak_number == device->peak_number) return;
+    site->at_peak = site->live;
+    site->peak_number = device->peak_number;
+}
+
+void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_t address,
+                           size_t size, const mp_stack *stack, uint32_t span) {
+    /* Blocks that die with their pool are never reported freed. */
+    mp_recorder_freed(recorder, address);
+    mp_traced_device *device = find_or_add_device(recorder, identity);
+    if (!device) {
+        recorder->lost_allocations++;
+        return;
+    }
+    bool shortened;
+    mp_live_block block = {
+        address, size,
+        mp_sites_locate(&recorder->sites, device->root_site, stack, recorder->hooks.keep_code,
+                        &shortened),
+        mp_spans_nearest_open(&recorder->spans, span)};
+    mp_site *site = &recorder->sites.items[block.site];
+    bool added = mp_live_blocks_add(&recorder->blocks, block);
+    if (!added || !mp_spans_charge(&recorder->spans, block.span, site->device, size)) {
+        if (added)
+            mp_live_blocks_remove(&recorder->blocks, mp_live_blocks_find(&recorder->blocks, address));
+        recorder->lost_allocations++;
+        return;
+    }
+    recorder->shortened_stacks += shortened;
+    preserve_peak(site, device);
+    site->allocated.count++;
+    site->allocated.bytes += size;
+    site->live.count++;
+    site->live.bytes += size;
+    device->now.live += size;
+    bool is_peak = device->now.live > device->peak.live;
+    sample(recorder, device, is_peak || size >= SMALL_BLOCK);
+    if (is_peak) {
+        device->peak = device->now;
+        device->peak_number++;
+    }
+}
+
+void mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
+    mp_live_block *slot = mp_live_blocks_find(&recorder->blocks, address);
+    if (!slot) return;
+    mp_live_block block = *slot;
+    mp_live_blocks_remove(&recorder->blocks, slot);
+    mp_site *site = &recorder->sites.items[block.site];
+    mp_traced_device *device = recorder->devices[site->device];
+    mp_spans_credit(&recorder->spans, block.span, site->device, block.size);
+    preserve_peak(site, device);
+    site->live.count--;
+    site->live.bytes -= block.size;
+    device->now.live -= block.size;
+    sample(recorder, device, block.size >= SMALL_BLOCK);
+}
+
+void mp_recorder_refused(mp_recorder *recorder, const void *identity, size_t size,
+                         const mp_stack *stack) {
+    mp_traced_device *device = find_or_add_device(recorder, identity);
+    if (!device) return;
+    bool shortened;
+    uint32_t site = mp_sites_locate(&recorder->sites, device->root_site, stack,
+                                    recorder->hooks.keep_code, &shortened);
+    sample(recorder, device, true);
+    device->refusal_count++;
+    device->last_refusal = (mp_refusal){device->now.time_ns, size, device->now.live, site};
+}
+
+void mp_recorder_finish(mp_recorder *recorder) {
+    for (uint32_t id = 0; id < recorder->device_count; id++)
+        sample(recorder, recorder->devices[id], true);
+    for (uint32_t id = 0; id < recorder->sites.count; id++) {
+        mp_site *site = &recorder->sites.items[id];
+        preserve_peak(site, recorder->devices[site->device]);
+    }
+}

@@ -1,0 +1,61 @@
+/* Folds allocation events into a trace as they come. No event is stored, so memory grows only
+ * with live blocks, distinct stacks and spans. Callers take turns. */
+#ifndef MP_TRACE_RECORDER_H
+#define MP_TRACE_RECORDER_H
+
+#include "trace/live_blocks.h"
+#include "trace/sites.h"
+#include "trace/spans.h"
+#include "trace/timeline.h"
+
+enum { MP_MAX_TRACED_DEVICES = 130 };
+
+/* What the recorder needs from outside. A device is any pointer that identifies it. */
+typedef struct {
+    uint64_t (*now_ns)(void);
+    size_t (*reserved_bytes)(const void *device);
+    void (*keep_code)(void *code); /* called once for each site that refers to `code` */
+} mp_recorder_hooks;
+
+typedef struct {
+    uint64_t time_ns;
+    size_t size, live;
+    uint32_t site;
+} mp_refusal;
+
+/* Over a device's sites, `live` sums to `now.live`, and the amounts at the peak to `peak.live`. */
+typedef struct {
+    const void *identity;
+    uint32_t root_site;
+    mp_sample now, peak;
+    uint64_t peak_number; /* how many times the peak has risen */
+    size_t peak_reserved, refusal_count;
+    mp_refusal last_refusal;
+    mp_timeline timeline;
+} mp_traced_device;
+
+typedef struct {
+    mp_recorder_hooks hooks;
+    uint64_t start_ns; /* all other times count from here */
+    mp_live_blocks blocks;
+    mp_sites sites;
+    mp_spans spans;
+    mp_traced_device *devices[MP_MAX_TRACED_DEVICES];
+    uint32_t device_count;
+    size_t shortened_stacks; /* allocations whose stack was not kept whole */
+    size_t lost_allocations; /* those left out altogether, for want of memory */
+} mp_recorder;
+
+mp_recorder *mp_recorder_create(mp_recorder_hooks hooks); /* NULL on failure */
+void mp_recorder_destroy(mp_recorder *recorder);
+
+void mp_recorder_allocated(mp_recorder *recorder, const void *device, uintptr_t address,
+                           size_t size, const mp_stack *stack, uint32_t span);
+/* Unknown addresses are ignored: they are older than the trace. */
+void mp_recorder_freed(mp_recorder *recorder, uintptr_t address);
+void mp_recorder_refused(mp_recorder *recorder, const void *device, size_t size,
+                         const mp_stack *stack);
+/* Ends the timelines, and makes every site's `at_peak` valid. No event may follow. */
+void mp_recorder_finish(mp_recorder *recorder);
+
+#endif

@@ -1,0 +1,53 @@
+/* Call stacks, stored as one tree for each device. A site is a node: a whole stack. */
+#ifndef MP_TRACE_SITES_H
+#define MP_TRACE_SITES_H
+
+#include "trace/growth.h"
+
+enum { MP_MAX_STACK_DEPTH = 256, MP_MAX_SITES = 1 << 17 };
+
+/* A place in a program. Only the caller knows what the two parts mean. */
+typedef struct {
+    void *code;
+    int offset;
+} mp_frame;
+
+typedef struct {
+    const mp_frame *frames; /* innermost first */
+    unsigned depth;         /* at most MP_MAX_STACK_DEPTH */
+    bool shortened;         /* whether outer frames were left out */
+} mp_stack;
+
+typedef struct {
+    size_t count, bytes;
+} mp_amount;
+
+typedef struct {
+    mp_frame frame;  /* none at a root */
+    uint32_t parent; /* an earlier site, or MP_NO_INDEX at a root */
+    uint32_t device;
+    mp_amount allocated, live; /* by exactly this stack */
+    /* `at_peak` is what was live at the device's peak number `peak_number`. If the device has
+     * had a later peak, the site has not changed since, and `live` is the figure. */
+    mp_amount at_peak;
+    uint64_t peak_number;
+} mp_site;
+
+/* All zeros is an empty forest. */
+typedef struct {
+    mp_site *items;
+    uint32_t count, capacity;
+    uint32_t *index; /* by parent and frame; 0 is vacant, since site 0 is a root */
+    unsigned index_bits;
+    /* The last path found, outermost first. Neighbouring allocations share most of theirs. */
+    uint32_t recent[MP_MAX_STACK_DEPTH];
+} mp_sites;
+
+/* MP_NO_INDEX if there is no memory. */
+uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device);
+/* Finds or adds the site of a stack, calling `keep` on the code of each new site. Once the tree
+ * is full this gives the innermost caller already known, and sets `*shortened`. */
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_stack *stack,
+                         void (*keep)(void *code), bool *shortened);
+
+#endif

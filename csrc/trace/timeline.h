@@ -1,0 +1,31 @@
+/* One device's live and reserved bytes over time, in a fixed amount of memory. */
+#ifndef MP_TRACE_TIMELINE_H
+#define MP_TRACE_TIMELINE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MP_TIMELINE_BUCKETS = 4096 };
+
+/* Samples are ordered by `sequence`, so events that share a time never cancel out. */
+typedef struct {
+    uint64_t sequence, time_ns;
+    size_t live, reserved;
+} mp_sample;
+
+/* The first samples with the fewest and the most live bytes, and the last sample. */
+typedef struct {
+    mp_sample lowest, highest, last;
+} mp_bucket;
+
+/* Each sample has its own bucket until they run out. From then on a bucket covers an interval of
+ * 2^`shift` ns, which doubles whenever they run out again. All zeros is an empty timeline. */
+typedef struct {
+    unsigned count, shift; /* `shift` is 0 until the timeline is thinned */
+    mp_bucket buckets[MP_TIMELINE_BUCKETS];
+} mp_timeline;
+
+/* Times never decrease. */
+void mp_timeline_add(mp_timeline *timeline, const mp_sample *sample);
+
+#endif

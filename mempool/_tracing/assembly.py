@@ -1,0 +1,150 @@
+"""Turns a stopped recording into a trace's records."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from mempool._tracing.intervals import union_length
+from mempool._tracing.recording import Recording, SpanNote, TensorNote
+from mempool._tracing.records import (
+    DeviceMemory,
+    DeviceUsage,
+    GraphNode,
+    NodeKind,
+    Refusal,
+    Sample,
+    Site,
+    SparsityFinding,
+    TraceData,
+)
+from mempool._tracing.stacks import collect_sites
+from mempool._tracing.tensors import TensorFacts
+
+
+def assemble(recording: Recording, recorded: dict[str, Any]) -> TraceData:
+    frames, sites, merged_into = collect_sites(recorded["sites"])
+    devices = tuple(
+        _device_usage(
+            figures,
+            [site for site in sites if site.device == number],
+            merged_into,
+            recording.earlier_bytes.get(figures["name"], 0),
+        )
+        for number, figures in enumerate(recorded["devices"])
+    )
+    nodes, findings = _build_graph(recording, recorded["spans"], [each.name for each in devices])
+    return TraceData(
+        nodes,
+        devices,
+        frames,
+        sites,
+        findings,
+        recording.dropped_nodes,
+        recorded["shortened_stacks"],
+        recorded["lost_allocations"],
+    )
+
+
+def _device_usage(
+    figures: dict[str, Any], sites: list[Site], merged_into: list[int], earlier_bytes: int
+) -> DeviceUsage:
+    refusal = figures["last_refusal"] and Refusal(*figures["last_refusal"])
+    return DeviceUsage(
+        name=figures["name"],
+        allocation_count=sum(site.allocation_count for site in sites),
+        allocated_bytes=sum(site.allocated_bytes for site in sites),
+        peak_bytes=figures["peak_bytes"],
+        peak_ns=figures["peak_ns"],
+        peak_reserved_bytes=figures["peak_reserved_bytes"],
+        final_bytes=sum(site.final_bytes for site in sites),
+        earlier_bytes=earlier_bytes,
+        refusal_count=figures["refusal_count"],
+        last_refusal=refusal and refusal._replace(site=merged_into[refusal.site]),
+        resolution_ns=figures["resolution_ns"],
+        timeline=tuple(map(Sample._make, figures["timeline"])),
+    )
+
+
+def _build_graph(
+    recording: Recording, span_figures: list[Any], device_names: list[str]
+) -> tuple[tuple[GraphNode, ...], tuple[SparsityFinding, ...]]:
+    """Number the nodes in order of their start, which puts parents before their children."""
+    spans, tensors = recording.spans, list(recording.tensors)
+    starts = [(note.start_ns, False, number) for number, note in spans.items()]
+    starts += [(note.start_ns, True, place) for place, note in enumerate(tensors)]
+    starts.sort()
+    ids: dict[int | None, int] = {
+        number: node_id for node_id, (_, is_tensor, number) in enumerate(starts) if not is_tensor
+    }
+    children: defaultdict[int | None, list[SpanNote]] = defaultdict(list)
+    for number, note in spans.items():
+        children[span_figures[number][0]].append(note)
+    attached: defaultdict[int, list[TensorFacts]] = defaultdict(list)
+    for tensor in tensors:
+        attached[tensor.span].append(tensor.facts)
+
+    nodes, findings = [], []
+    for node_id, (_, is_tensor, number) in enumerate(starts):
+        if is_tensor:
+            nodes.append(_tensor_node(node_id, tensors[number], ids))
+            if finding := tensors[number].finding:
+                findings.append(replace(finding, node_id=node_id))
+            continue
+        parent, tallies = span_figures[number]
+        memory = tuple(sorted(DeviceMemory(device_names[each[0]], *each[1:]) for each in tallies))
+        node = _span_node(node_id, ids.get(parent), spans[number], children.get(number, []), memory)
+        nodes.append(_with_outputs(node, attached.get(number, [])))
+    return tuple(nodes), tuple(findings)
+
+
+def _tensor_node(node_id: int, note: TensorNote, ids: dict[int | None, int]) -> GraphNode:
+    return GraphNode(
+        node_id,
+        ids[note.span],
+        note.name,
+        NodeKind.TENSOR,
+        note.start_ns,
+        shape=note.facts.shape,
+        dtype=note.facts.dtype,
+        device=note.facts.device,
+        dense_bytes=note.facts.dense_bytes,
+        producer_id=ids.get(note.producer),
+    )
+
+
+def _span_node(
+    node_id: int,
+    parent_id: int | None,
+    note: SpanNote,
+    children: list[SpanNote],
+    memory: tuple[DeviceMemory, ...],
+) -> GraphNode:
+    start, end = note.start_ns, note.end_ns or 0
+    # Children overlap under asyncio, and a task can outlive the span that started it.
+    in_children = union_length((each.start_ns, min(each.end_ns or 0, end)) for each in children)
+    return GraphNode(
+        node_id,
+        parent_id,
+        note.name,
+        note.kind,
+        start,
+        host_self_time_ns=max(end - start - in_children, 0),
+        host_total_time_ns=max(end - start, 0),
+        device_timings=note.device_timings,
+        allocated_bytes=sum(each.allocated_bytes for each in memory),
+        peak_live_bytes=max((each.peak_live_bytes for each in memory), default=0),
+        residual_bytes=sum(each.residual_bytes for each in memory),
+        device_memory=memory,
+        thread=note.thread,
+        error=note.error,
+    )
+
+
+def _with_outputs(node: GraphNode, outputs: list[TensorFacts]) -> GraphNode:
+    """An operation also describes its result: the tensors attached to it."""
+    if node.kind is not NodeKind.OP or not outputs:
+        return node
+    node = replace(node, dense_bytes=sum(each.dense_bytes for each in outputs))
+    if len(outputs) > 1:
+        return node
+    return replace(node, shape=outputs[0].shape, dtype=outputs[0].dtype, device=outputs[0].device)

@@ -1,0 +1,90 @@
+// A timeline and a flame graph for each device.
+
+const CHART_OPTIONS = { responsive: true, displaylogo: false, showSendToCloud: false };
+const FONT = { family: "system-ui, sans-serif" };
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+// Plotly reads tags in its labels.
+function plainLabel(text) {
+  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+function addChart(title, hint, className) {
+  const [heading, note, chart] = ["h3", "p", "div"].map((tag) => document.createElement(tag));
+  heading.textContent = title;
+  note.textContent = hint;
+  note.className = "hint";
+  chart.className = className;
+  document.getElementById("charts").append(heading, note, chart);
+  return chart;
+}
+
+function drawTimeline(device) {
+  const [peakSeconds, peakBytes, peakText] = device.peak;
+  const highest = device.reserved.reduce((a, b) => Math.max(a, b), Math.max(peakBytes, 1));
+  const power = Math.min(Math.floor(Math.log2(highest) / 10), UNITS.length - 1);
+  const series = (name, style) => ({
+    name,
+    x: device.seconds,
+    y: device[name].map((bytes) => bytes / 1024 ** power),
+    mode: "lines",
+    hovertemplate: `%{y:.2f} ${UNITS[power]}`,
+    ...style,
+  });
+  const annotations = [
+    { x: peakSeconds, y: peakBytes / 1024 ** power, text: `peak ${peakText}`, ax: 0, ay: -22 },
+  ];
+  if (device.refusedAt !== null) {
+    annotations.push({ x: device.refusedAt, y: 0, text: "refused", bgcolor: "#ffd9d4", ax: 0 });
+  }
+  Plotly.newPlot(
+    addChart(`Timeline (${device.name})`, "Drag to zoom; double-click to go back.", "timeline"),
+    [
+      series("live", { fill: "tozeroy", line: { shape: "hv", width: 1, color: "#2368b0" } }),
+      series("reserved", { line: { shape: "hv", width: 1.5, color: "#d97a1a" } }),
+    ],
+    {
+      height: 340,
+      font: FONT,
+      margin: { t: 30, r: 20, b: 45, l: 60 },
+      hovermode: "x unified",
+      legend: { orientation: "h", x: 0, y: 1.12 },
+      xaxis: { title: { text: "seconds" }, exponentformat: "none" },
+      yaxis: { title: { text: UNITS[power] }, rangemode: "tozero" },
+      annotations,
+    },
+    CHART_OPTIONS,
+  );
+}
+
+function drawFlameGraph({ name, flame }) {
+  const depths = new Map();
+  for (const box of flame) depths.set(box.id, (depths.get(box.parent) ?? 0) + 1);
+  const hint = "Callers are below their callees, and your own code is orange. Click a box to zoom.";
+  Plotly.newPlot(
+    addChart(`Flame graph of the peak (${name})`, hint, "flame"),
+    [
+      {
+        type: "icicle",
+        ids: flame.map((box) => box.id),
+        parents: flame.map((box) => box.parent),
+        labels: flame.map((box) => `${plainLabel(box.label)}<br>${box.size}`),
+        hovertext: flame.map((box) => plainLabel(box.source)),
+        values: flame.map((box) => box.bytes),
+        marker: { colors: flame.map((box) => (box.own ? "#ffc27d" : "#d3dde8")) },
+        branchvalues: "total",
+        hoverinfo: "label+text+percent root",
+        tiling: { orientation: "v", flip: "y" },
+        leaf: { opacity: 1 },
+        pathbar: { visible: false },
+      },
+    ],
+    { height: 30 + 42 * Math.max(...depths.values()), font: FONT, margin: { t: 25, r: 0, b: 5, l: 0 } },
+    CHART_OPTIONS,
+  );
+}
+
+for (const device of content.devices) {
+  drawTimeline(device);
+  if (device.flame.length) drawFlameGraph(device);
+}

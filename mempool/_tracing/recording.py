@@ -1,0 +1,152 @@
+"""A trace while it runs. C keeps the bytes; names, times and tensors are kept here."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic_ns
+from typing import Any, NamedTuple
+
+from mempool import _core
+from mempool._tracing.device_timer import DeviceTimer, start_timer
+from mempool._tracing.records import DeviceTiming, NodeKind, SparsityFinding
+from mempool._tracing.tensors import TensorFacts
+
+running: list["Recording"] = []
+os.register_at_fork(after_in_child=running.clear)
+
+
+@dataclass(slots=True)
+class SpanNote:
+    name: str
+    kind: NodeKind
+    thread: str
+    start_ns: int
+    end_ns: int | None = None
+    error: str | None = None
+    timer: DeviceTimer | None = None
+    device_timings: tuple[DeviceTiming, ...] = ()
+
+
+class TensorNote(NamedTuple):
+    name: str
+    span: int
+    start_ns: int
+    facts: TensorFacts
+    producer: int | None
+    finding: SparsityFinding | None
+
+
+class Recording:
+    """Spans are known by the numbers that C gives them. The root is 0."""
+
+    def __init__(self, name: str, wants_sparsity: bool, max_nodes: int) -> None:
+        self.wants_sparsity = wants_sparsity
+        self.spans = {0: SpanNote(name, NodeKind.ROOT, threading.current_thread().name, 0)}
+        self.tensors: list[TensorNote] = []
+        self.dropped_nodes = 0
+        self.earlier_bytes = {each.name: each.stats()["current_usage"] for each in _core.devices()}
+        self._max_nodes = max_nodes
+        self._unread: deque[SpanNote] = deque()
+        # Reentrant, since a finaliser or a signal handler may open a span at any point.
+        self._lock = threading.RLock()
+        # It is never reset. C passes from a closed span to its nearest open ancestor, so spans
+        # may close in any order and in any context.
+        self._current_span: ContextVar[int] = ContextVar("mempool_span")
+        self._recorder = _core.Recorder(self._current_span)
+        self._origin_ns = self._recorder.start_ns
+        running.append(self)
+
+    def admit_node(self) -> bool:
+        """Return whether there is room for another node, counting those for which there is not."""
+        with self._lock:
+            is_full = len(self.spans) + len(self.tensors) >= self._max_nodes
+            self.dropped_nodes += is_full
+            return not is_full
+
+    def open_span(self, name: str, kind: NodeKind, streams: Sequence[Any] | None) -> int | None:
+        with self._lock:
+            if not self.admit_node():
+                return None
+            timer = start_timer(streams)
+            number = self._recorder.open_span(self._current_span.get(0))
+            if number is None:
+                return None
+            thread = threading.current_thread().name
+            self.spans[number] = SpanNote(name, kind, thread, self._now_ns(), timer=timer)
+        self._current_span.set(number)
+        return number
+
+    def close_span(self, number: int, error: str | None) -> None:
+        if self not in running:
+            return
+        with self._lock:
+            note = self.spans[number]
+            if note.end_ns is None:
+                self._recorder.close_span(number)
+                note.end_ns, note.error = self._now_ns(), error
+                if note.timer and note.timer.stop():
+                    self._unread.append(note)
+                    self._read_timers(wait=False)
+
+    def add_tensor(
+        self, span: int, name: str, facts: TensorFacts, finding: SparsityFinding | None
+    ) -> None:
+        producer = self._recorder.allocating_span(facts.storage_address)
+        self.tensors.append(TensorNote(name, span, self._now_ns(), facts, producer, finding))
+
+    def stop(self, error: str | None) -> dict[str, Any]:
+        """Close every span still open, and return what C recorded."""
+        # In a forked child the lock may be held for good, and CUDA must not be called.
+        if self not in running:
+            return self._stop_recorder(error)
+        with self._lock:
+            running.remove(self)
+            for note in self.spans.values():
+                if note.end_ns is None and note.timer and note.timer.stop():
+                    self._unread.append(note)
+            recorded = self._stop_recorder(error)
+            self._read_timers(wait=True)
+            return recorded
+
+    def _stop_recorder(self, error: str | None) -> dict[str, Any]:
+        recorded = self._recorder.stop()
+        end_ns = recorded["end_ns"] - self._origin_ns
+        self.spans[0].error = error
+        for note in self.spans.values():
+            if note.end_ns is None:
+                note.end_ns = end_ns
+        return recorded
+
+    def _read_timers(self, wait: bool) -> None:
+        while self._unread:
+            note = self._unread[0]
+            assert note.timer is not None
+            if not wait and not note.timer.is_done():
+                return
+            self._unread.popleft()
+            note.device_timings, note.timer = note.timer.read(), None
+
+    def _now_ns(self) -> int:
+        return monotonic_ns() - self._origin_ns
+
+
+def error_name(error_type: type[BaseException] | None) -> str | None:
+    """Return the nearest public class's name: NumPy's MemoryError is a private subclass."""
+    if error_type is None:
+        return None
+    return next(kind.__name__ for kind in error_type.__mro__ if not kind.__name__.startswith("_"))
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Keep this context's allocations out of every trace: they are the tracer's own."""
+    tokens = [each._current_span.set(_core.UNRECORDED) for each in tuple(running)]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)

@@ -1,0 +1,154 @@
+"""What a finished trace holds. These classes are also the file format: docs/trace-format.md."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+
+class NodeKind(str, Enum):
+    """What a node stands for. Members equal their lower-case names."""
+
+    ROOT = "root"
+    FUNCTION = "function"
+    MODULE = "module"
+    OP = "op"
+    TENSOR = "tensor"
+    OTHER = "other"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class DeviceTiming(NamedTuple):
+    """The time for which any of a span's streams on one clock was busy."""
+
+    device: str
+    clock_id: str
+    busy_ns: int
+
+
+class DeviceMemory(NamedTuple):
+    """A span's bytes on one device."""
+
+    device: str
+    allocated_bytes: int
+    peak_live_bytes: int
+    residual_bytes: int
+
+
+class Edge(NamedTuple):
+    """A "call" from parent to child, or "data" from a span to a tensor whose storage it made."""
+
+    source_id: int
+    target_id: int
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class GraphNode:
+    """A span, or a tensor attached to one. Figures that were not observed are None.
+
+    `allocated_bytes` counts the span's own allocations. `peak_live_bytes` and `residual_bytes`
+    count its descendants' too. Peaks are never added across devices: `peak_live_bytes` is the
+    highest of those in `device_memory`.
+    """
+
+    id: int
+    parent_id: int | None
+    name: str
+    kind: NodeKind
+    start_ns: int
+    host_self_time_ns: int | None = None
+    host_total_time_ns: int | None = None
+    device_timings: tuple[DeviceTiming, ...] = ()
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    device: str | None = None
+    allocated_bytes: int | None = None
+    peak_live_bytes: int | None = None
+    residual_bytes: int | None = None
+    dense_bytes: int | None = None
+    device_memory: tuple[DeviceMemory, ...] = ()
+    producer_id: int | None = None
+    thread: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A line of code, and its text with the lines around it."""
+
+    file: str
+    line: int
+    function: str
+    library: bool
+    source: str = ""
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+class Site(NamedTuple):
+    """A call stack on one device: its parent's stack and one more frame."""
+
+    parent: int | None
+    frame: int | None
+    device: int
+    allocation_count: int
+    allocated_bytes: int
+    peak_count: int
+    peak_bytes: int
+    final_count: int
+    final_bytes: int
+
+
+class Sample(NamedTuple):
+    time_ns: int
+    live_bytes: int
+    reserved_bytes: int
+
+
+class Refusal(NamedTuple):
+    time_ns: int
+    requested_bytes: int
+    live_bytes: int
+    site: int
+
+
+@dataclass(frozen=True)
+class DeviceUsage:
+    """One device over the whole trace. Only blocks allocated during the trace are live in it."""
+
+    name: str
+    allocation_count: int
+    allocated_bytes: int
+    peak_bytes: int
+    peak_ns: int
+    peak_reserved_bytes: int
+    final_bytes: int
+    earlier_bytes: int
+    refusal_count: int
+    last_refusal: Refusal | None
+    resolution_ns: int
+    timeline: tuple[Sample, ...]
+
+
+@dataclass(frozen=True)
+class SparsityFinding:
+    """The analysis of an attached tensor, or why there is none."""
+
+    node_id: int
+    sparsity: float | None
+    advice: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class TraceData:
+    nodes: tuple[GraphNode, ...]
+    devices: tuple[DeviceUsage, ...]
+    frames: tuple[Frame, ...]
+    sites: tuple[Site, ...]
+    sparsity: tuple[SparsityFinding, ...] = ()
+    dropped_nodes: int = 0
+    shortened_stacks: int = 0
+    lost_allocations: int = 0
