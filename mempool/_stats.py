@@ -1,5 +1,6 @@
 """Statistics: for a pool, for a device, and in total."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from mempool import _core
@@ -24,14 +25,19 @@ class MemoryStats:
     reuse_count: int
     failure_count: int
 
-    def __str__(self) -> str:
-        rows = []
+    def _rows(self) -> Iterator[tuple[str, int, str]]:
         for name, value in asdict(self).items():
             readable = "" if name.endswith("_count") else format_size(value)
             if name == "reuse_count" and self.allocation_count:
                 readable = f"{value / self.allocation_count:.1%}"
-            rows.append(f"{name:<19}{value:>20,}{readable:>13}".rstrip())
-        return "\n".join(rows)
+            yield name, value, readable
+
+    def __str__(self) -> str:
+        return "\n".join("{:<19}{:>20,}{:>13}".format(*row).rstrip() for row in self._rows())
+
+    def _repr_html_(self) -> str:
+        pattern = "<tr><th style='text-align:left'>{}</th><td>{:,}</td><td>{}</td></tr>"
+        return f"<table>{''.join(pattern.format(*row) for row in self._rows())}</table>"
 
 
 def stats(device: str | None = None) -> MemoryStats:

@@ -51,14 +51,14 @@ static void sample(mp_recorder *recorder, mp_traced_device *device, bool matters
 }
 
 /* Runs before a site changes. Copying on write is what makes a new peak cost O(1). */
-static void preserve_peak(mp_site *site, const mp_traced_device *device) {
+static void preserve_peak(mp_call_site *site, const mp_traced_device *device) {
     if (site->peak_number == device->peak_number) return;
     site->at_peak = site->live;
     site->peak_number = device->peak_number;
 }
 
 void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_t address,
-                           size_t size, const mp_stack *stack, uint32_t span) {
+                           size_t size, const mp_call_stack *stack, uint32_t span) {
     /* Blocks that die with their pool are never reported freed. */
     mp_recorder_freed(recorder, address);
     mp_traced_device *device = find_or_add_device(recorder, identity);
@@ -72,7 +72,7 @@ void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_
         mp_sites_locate(&recorder->sites, device->root_site, stack, recorder->hooks.keep_code,
                         &shortened),
         mp_spans_nearest_open(&recorder->spans, span)};
-    mp_site *site = &recorder->sites.items[block.site];
+    mp_call_site *site = &recorder->sites.items[block.site];
     bool added = mp_live_blocks_add(&recorder->blocks, block);
     if (!added || !mp_spans_charge(&recorder->spans, block.span, site->device, size)) {
         if (added)
@@ -100,7 +100,7 @@ void mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
     if (!slot) return;
     mp_live_block block = *slot;
     mp_live_blocks_remove(&recorder->blocks, slot);
-    mp_site *site = &recorder->sites.items[block.site];
+    mp_call_site *site = &recorder->sites.items[block.site];
     mp_traced_device *device = recorder->devices[site->device];
     mp_spans_credit(&recorder->spans, block.span, site->device, block.size);
     preserve_peak(site, device);
@@ -111,7 +111,7 @@ void mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
 }
 
 void mp_recorder_refused(mp_recorder *recorder, const void *identity, size_t size,
-                         const mp_stack *stack) {
+                         const mp_call_stack *stack) {
     mp_traced_device *device = find_or_add_device(recorder, identity);
     if (!device) return;
     bool shortened;
@@ -126,7 +126,7 @@ void mp_recorder_finish(mp_recorder *recorder) {
     for (uint32_t id = 0; id < recorder->device_count; id++)
         sample(recorder, recorder->devices[id], true);
     for (uint32_t id = 0; id < recorder->sites.count; id++) {
-        mp_site *site = &recorder->sites.items[id];
+        mp_call_site *site = &recorder->sites.items[id];
         preserve_peak(site, recorder->devices[site->device]);
     }
 }

@@ -50,11 +50,11 @@ mp_recorder *mp_recorder_create(mp_recorder_hooks hooks); /* NULL on failure */
 void mp_recorder_destroy(mp_recorder *recorder);
 
 void mp_recorder_allocated(mp_recorder *recorder, const void *device, uintptr_t address,
-                           size_t size, const mp_stack *stack, uint32_t span);
+                           size_t size, const mp_call_stack *stack, uint32_t span);
 /* Unknown addresses are ignored: they are older than the trace. */
 void mp_recorder_freed(mp_recorder *recorder, uintptr_t address);
 void mp_recorder_refused(mp_recorder *recorder, const void *device, size_t size,
-                         const mp_stack *stack);
+                         const mp_call_stack *stack);
 /* Ends the timelines, and makes every site's `at_peak` valid. No event may follow. */
 void mp_recorder_finish(mp_recorder *recorder);
 

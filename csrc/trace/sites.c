@@ -2,7 +2,7 @@
 
 enum { FIRST_INDEX_BITS = 10 };
 
-static bool matches(const mp_site *site, uint32_t parent, mp_frame frame) {
+static bool matches(const mp_call_site *site, uint32_t parent, mp_frame frame) {
     return site->parent == parent && site->frame.code == frame.code &&
            site->frame.offset == frame.offset;
 }
@@ -19,7 +19,7 @@ static uint32_t *index_slot(const mp_sites *sites, uint32_t parent, mp_frame fra
 
 /* Keeps the index at most half full. */
 static bool make_room(mp_sites *sites) {
-    mp_site *items = mp_with_room(sites->items, sites->count, &sites->capacity, sizeof *items);
+    mp_call_site *items = mp_with_room(sites->items, sites->count, &sites->capacity, sizeof *items);
     if (!items) return false;
     sites->items = items;
     if (sites->index && sites->count < 1u << (sites->index_bits - 1)) return true;
@@ -37,7 +37,7 @@ static bool make_room(mp_sites *sites) {
 
 uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device) {
     if (!make_room(sites)) return MP_NO_INDEX;
-    sites->items[sites->count] = (mp_site){.parent = MP_NO_INDEX, .device = device};
+    sites->items[sites->count] = (mp_call_site){.parent = MP_NO_INDEX, .device = device};
     return sites->count++;
 }
 
@@ -47,13 +47,13 @@ static uint32_t find_or_add(mp_sites *sites, uint32_t parent, mp_frame frame,
     if (known) return known;
     if (sites->count >= MP_MAX_SITES || !make_room(sites)) return MP_NO_INDEX;
     sites->items[sites->count] =
-        (mp_site){.frame = frame, .parent = parent, .device = sites->items[parent].device};
+        (mp_call_site){.frame = frame, .parent = parent, .device = sites->items[parent].device};
     *index_slot(sites, parent, frame) = sites->count;
     keep(frame.code);
     return sites->count++;
 }
 
-uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_stack *stack,
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
                          void (*keep)(void *code), bool *shortened) {
     uint32_t site = root;
     *shortened = stack->shortened;

@@ -16,7 +16,7 @@ typedef struct {
     const mp_frame *frames; /* innermost first */
     unsigned depth;         /* at most MP_MAX_STACK_DEPTH */
     bool shortened;         /* whether outer frames were left out */
-} mp_stack;
+} mp_call_stack;
 
 typedef struct {
     size_t count, bytes;
@@ -31,11 +31,11 @@ typedef struct {
      * had a later peak, the site has not changed since, and `live` is the figure. */
     mp_amount at_peak;
     uint64_t peak_number;
-} mp_site;
+} mp_call_site;
 
 /* All zeros is an empty forest. */
 typedef struct {
-    mp_site *items;
+    mp_call_site *items;
     uint32_t count, capacity;
     uint32_t *index; /* by parent and frame; 0 is vacant, since site 0 is a root */
     unsigned index_bits;
@@ -47,7 +47,7 @@ typedef struct {
 uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device);
 /* Finds or adds the site of a stack, calling `keep` on the code of each new site. Once the tree
  * is full this gives the innermost caller already known, and sets `*shortened`. */
-uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_stack *stack,
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
                          void (*keep)(void *code), bool *shortened);
 
 #endif

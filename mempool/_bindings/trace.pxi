@@ -12,12 +12,12 @@ cdef extern from "trace_observer.h":
         int offset
     ctypedef struct mp_amount:
         size_t count, bytes
-    ctypedef struct mp_site:
+    ctypedef struct mp_call_site:
         mp_frame frame
         uint32_t parent, device
         mp_amount allocated, live, at_peak
     ctypedef struct mp_sites:
-        mp_site *items
+        mp_call_site *items
         uint32_t count
     ctypedef struct mp_tally:
         uint32_t device, next
@@ -104,7 +104,7 @@ cdef dict read_device(const mp_traced_device *device):
     }
 
 
-cdef tuple read_site(const mp_site *site):
+cdef tuple read_site(const mp_call_site *site):
     place = None
     if site.frame.code != NULL:
         place = (<object>site.frame.code, max(line_at(site.frame.code, site.frame.offset), 0))

@@ -36,7 +36,7 @@ static void on_request(const mp_backend *backend, void *block, size_t size) {
     bool detached = thread && thread != PyThreadState_GetUnchecked();
     if (detached) PyEval_RestoreThread(thread);
     mp_frame frames[MP_MAX_STACK_DEPTH];
-    mp_stack stack = thread ? mp_read_python_stack(thread, frames) : (mp_stack){0};
+    mp_call_stack stack = thread ? mp_read_python_stack(thread, frames) : (mp_call_stack){0};
 
     pthread_mutex_lock(&lock);
     for (running_trace *trace = running; trace < running + running_count; trace++) {

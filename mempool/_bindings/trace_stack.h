@@ -8,6 +8,6 @@
 
 /* Fills `frames` with borrowed code objects, and byte offsets as PyCode_Addr2Line takes them.
  * `thread` is the caller's own, and attached. Allocates nothing and runs no Python. */
-mp_stack mp_read_python_stack(PyThreadState *thread, mp_frame frames[MP_MAX_STACK_DEPTH]);
+mp_call_stack mp_read_python_stack(PyThreadState *thread, mp_frame frames[MP_MAX_STACK_DEPTH]);
 
 #endif

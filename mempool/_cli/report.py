@@ -16,7 +16,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--html", metavar="FILE", type=Path, help="write a page that works offline")
     parser.add_argument("--chrome", metavar="FILE", type=Path, help="write a file for Perfetto")
     parser.add_argument("--baseline", metavar="OTHER", type=Path, help="compare with this trace")
-    parser.add_argument("--top", metavar="N", type=int, default=8, help="rows printed per table (8)")
+    parser.add_argument(
+        "--top", metavar="N", type=int, default=8, help="rows printed per table (8)"
+    )
     options = parser.parse_args(argv)
     # A name that the terminal cannot show must not cost the whole report.
     if isinstance(sys.stdout, io.TextIOWrapper):

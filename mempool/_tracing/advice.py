@@ -9,6 +9,7 @@ from mempool._tracing.span_groups import path_of
 
 NOTABLE_BYTES = 2**20  # below this, no change is worth making
 NOTABLE_SHARE = 0.2  # of the peak
+SEVERAL_ARRAYS = 6
 MANY_ARRAYS = 16
 CHURN_COUNT = 100
 CHURN_FACTOR = 10  # bytes freed, over the peak
@@ -18,7 +19,7 @@ def advise(data: TraceData, lines: list[list[Line]], top: int) -> list[str]:
     advice: list[str] = []
     for device, its_lines in zip(data.devices, lines, strict=True):
         advice += _on_refusal(data, device)
-        advice += _on_peak(device, its_lines)
+        advice += _on_peak(device, its_lines, finished=data.nodes[0].error is None)
         advice += _on_churn(device, its_lines)
     return advice + _on_sparsity(data, top)
 
@@ -37,26 +38,30 @@ def _on_refusal(data: TraceData, device: DeviceUsage) -> Iterator[str]:
         )
 
 
-def _on_peak(device: DeviceUsage, lines: list[Line]) -> Iterator[str]:
+def _on_peak(device: DeviceUsage, lines: list[Line], finished: bool) -> Iterator[str]:
     least = max(NOTABLE_BYTES, NOTABLE_SHARE * device.peak_bytes)
     notable = [line for line in lines if line.peak_bytes >= least]
     for line in sorted(notable, key=lambda line: -line.peak_bytes):
         arrays = "one array" if line.peak_count == 1 else f"{line.peak_count:,} arrays"
         yield (
             f"{place(line.frame)} holds {format_size(line.peak_bytes)} of the {device.name} peak "
-            f"({line.peak_bytes / max(device.peak_bytes, 1):.0%}) in {arrays}. {_remedy(line)}"
+            f"({line.peak_bytes / max(device.peak_bytes, 1):.0%}) in {arrays}. "
+            + _remedy(line, finished)
         )
 
 
-def _remedy(line: Line) -> str:
-    if line.peak_count >= MANY_ARRAYS:
+def _remedy(line: Line, finished: bool) -> str:
+    mostly_held = line.peak_count >= max(SEVERAL_ARRAYS, line.allocation_count // 2)
+    if mostly_held or line.peak_count >= MANY_ARRAYS:
         return "They pile up: reduce each as it comes, or write them to disk, and keep none."
-    if line.peak_count > 1 and 2 * line.final_bytes <= line.peak_bytes:
+    # What a dying program leaves alive says nothing about how long it meant to keep it.
+    is_kept = finished and line.final_bytes >= line.peak_bytes
+    if line.peak_count > 1 and not is_kept:
         return (
             "Where they are temporaries, `out=` and in-place operators avoid them, and working in "
             "slices shrinks them."
         )
-    if line.final_bytes >= line.peak_bytes:
+    if is_kept:
         return (
             "As much was still alive at the end: `del` what is no longer needed, map it from a "
             "file, or use a narrower dtype."

@@ -56,7 +56,8 @@ def _scalar(kind: type) -> Decoder:
     def decode(value: Any) -> Any:
         if kind is float and type(value) in (int, float) and 0 <= value <= 1:
             return float(value)
-        if kind is float or type(value) is not kind or (kind is int and not 0 <= value <= 2**64):
+        is_out_of_range = isinstance(value, int) and not 0 <= value <= 2**64
+        if kind is float or is_out_of_range or type(value) is not kind:
             raise _expected(_SCALARS[kind], value)
         return value
 

@@ -1,5 +1,6 @@
 """Gathers stacks under the user's own line that led to them."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -53,10 +54,10 @@ class Line:
 
 
 def short_path(frame: Frame) -> str:
-    """Return a library's file from its package down, and any other by its folder and name."""
+    """Return a library's file from its package down, and any other from the working folder."""
     parts = PurePosixPath(frame.file).parts
     roots = [at for at, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
-    return "/".join(parts[roots[-1] + 1 :] if roots else parts[-2:]).replace("//", "/")
+    return "/".join(parts[roots[-1] + 1 :]) if roots else frame.file.removeprefix(os.getcwd() + "/")
 
 
 def place(frame: Frame | None) -> str:

@@ -3,6 +3,7 @@
 import json
 from heapq import nlargest
 from importlib.resources import files
+from os.path import basename
 from string import Template
 from typing import Any
 
@@ -16,6 +17,7 @@ from mempool._tracing.tables import as_html, duration, format_duration, printabl
 # These bound the page's size, however large the trace.
 TABLE_ROWS = 20
 MAX_FLAME_BOXES = 1500
+THINNEST_FLAME_BOX = 0.001  # of the peak: about a pixel
 MAX_TREE_NODES = 5000
 MAX_LABEL_LENGTH = 200
 
@@ -71,16 +73,21 @@ def _flame(data: TraceData, device: int) -> list[dict[str, Any]]:
     for number in reversed(held):
         if (parent := data.sites[number].parent) is not None:
             held[parent] += held[number]
+    least = max(data.devices[device].peak_bytes * THINNEST_FLAME_BOX, 1)
+    visible = [number for number, nbytes in held.items() if nbytes >= least]
     boxes = []
     # A caller holds at least what its callee does, and wins ties, so none is left out.
-    for number in sorted(nlargest(MAX_FLAME_BOXES, filter(held.get, held), key=held.__getitem__)):
+    for number in sorted(nlargest(MAX_FLAME_BOXES, visible, key=held.__getitem__)):
         site = data.sites[number]
         frame = frame_at(data, site.frame)
         boxes.append(
             {
                 "id": str(number),
                 "parent": "" if site.parent is None else str(site.parent),
-                "label": _label(describe(frame)) if frame else "peak",
+                "label": _label(f"{frame.function} {basename(frame.file)}:{frame.line}")
+                if frame
+                else "peak",
+                "place": _label(describe(frame)) if frame else "",
                 "source": _label(frame.source.strip()) if frame else "",
                 "own": bool(frame and not frame.library),
                 "bytes": held[number],
@@ -94,7 +101,10 @@ def _shown_nodes(nodes: tuple[GraphNode, ...]) -> list[GraphNode]:
     """Keep the nodes with the greatest share of the bytes or of the time, and their ancestors."""
     peak, time = nodes[0].peak_live_bytes or 1, nodes[0].host_total_time_ns or 1
     weights = [
-        max((node.peak_live_bytes or node.dense_bytes or 0) / peak, (node.host_total_time_ns or 0) / time)
+        max(
+            (node.peak_live_bytes or node.dense_bytes or 0) / peak,
+            (node.host_total_time_ns or 0) / time,
+        )
         for node in nodes
     ]
     for node in reversed(nodes):
@@ -109,8 +119,12 @@ def _tree_row(node: GraphNode) -> dict[str, Any]:
     if node.shape is not None:
         details.append(f"{node.shape} {node.dtype} on {node.device}")
     if len(node.device_memory) > 1:
-        details += [f"{each.device} peak {format_size(each.peak_live_bytes)}" for each in node.device_memory]
-    details += [f"{each.device} busy {format_duration(each.busy_ns)}" for each in node.device_timings]
+        details += [
+            f"{each.device} peak {format_size(each.peak_live_bytes)}" for each in node.device_memory
+        ]
+    details += [
+        f"{each.device} busy {format_duration(each.busy_ns)}" for each in node.device_timings
+    ]
     if node.error:
         details.append(f"ended by {node.error}")
     times = node.start_ns, node.host_total_time_ns, node.host_self_time_ns

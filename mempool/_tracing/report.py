@@ -14,6 +14,7 @@ from mempool._tracing.records import DeviceUsage, TraceData
 from mempool._tracing.span_groups import group_spans, path_of
 from mempool._tracing.tables import (
     Cell,
+    Code,
     Table,
     as_html,
     count,
@@ -108,7 +109,9 @@ def _line_tables(device: DeviceUsage, lines: list[Line], top: int) -> Iterator[T
             rows.append([size(nbytes), share(nbytes, total), count(arrays), line.code()])
         rest = sum(amounts(line)[0] for line in ranked[top:])
         footnote = f"and {format_size(rest)} from {len(ranked) - top:,} more" if rest else ""
-        return Table(f"{title} ({device.name})", ("bytes", "share", "arrays", "line"), rows, footnote)
+        return Table(
+            f"{title} ({device.name})", ("bytes", "share", "arrays", "line"), rows, footnote
+        )
 
     yield table("Lines holding the peak", lambda line: (line.peak_bytes, line.peak_count))
     yield table("Lines that churn most", lambda line: (line.freed_bytes, line.freed_count))
@@ -157,7 +160,7 @@ def _sparsity_tables(data: TraceData, top: int) -> Iterator[Table]:
         problem = f": not analysed: {finding.problem}" if finding.problem else ""
         zeros = share(finding.sparsity or 0, finding.sparsity is not None)
         label = f"{path} {node.shape} {node.dtype}{problem}"
-        rows.setdefault(path, [size(node.dense_bytes), zeros, label])
+        rows.setdefault(path, [size(node.dense_bytes), zeros, Code(label, finding.advice)])
     yield Table("Largest analysed tensors", ("dense", "zeros", "tensor"), list(rows.values())[:top])
 
 

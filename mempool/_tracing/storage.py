@@ -61,7 +61,9 @@ def load(path: FilePath) -> TraceData:
 
 def _parse(path: Path) -> object:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"too large for a mempool trace: the most is {format_size(MAX_FILE_BYTES)}")
+        raise ValueError(
+            f"too large for a mempool trace: the most is {format_size(MAX_FILE_BYTES)}"
+        )
     content = path.read_bytes()
     if not content.strip():
         raise ValueError("the file is empty")

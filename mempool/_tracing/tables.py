@@ -16,7 +16,7 @@ class Figure(NamedTuple):
 
 
 class Code(NamedTuple):
-    """A place in a program, lines about it, and the source around it with its line numbers."""
+    """A name, lines of code about it, and any source around it with its line numbers."""
 
     text: str
     details: tuple[str, ...]
@@ -50,7 +50,9 @@ def size(nbytes: int | None) -> Figure:
 
 
 def duration(nanoseconds: int | None) -> Figure:
-    return Figure("", -1) if nanoseconds is None else Figure(format_duration(nanoseconds), nanoseconds)
+    return (
+        Figure("", -1) if nanoseconds is None else Figure(format_duration(nanoseconds), nanoseconds)
+    )
 
 
 def count(number: int) -> Figure:
@@ -110,7 +112,11 @@ def _html_of(cell: Cell) -> str:
     details = "".join(f"<br><code>{as_html(detail)}</code>" for detail in cell.details)
     content = as_html(cell.text) + details
     if cell.listing:
-        lines = [(number, as_html(f"{number:>5}  {text.expandtabs()}")) for number, text in cell.listing]
-        listing = "\n".join(f"<mark>{text}</mark>" if at == cell.line else text for at, text in lines)
+        lines = [
+            (number, as_html(f"{number:>5}  {text.expandtabs()}")) for number, text in cell.listing
+        ]
+        listing = "\n".join(
+            f"<mark>{text}</mark>" if at == cell.line else text for at, text in lines
+        )
         content = f"<details><summary>{content}</summary><pre>{listing}</pre></details>"
     return f"<td{_LEFT}>{content}</td>"

@@ -121,7 +121,9 @@ class Trace:
 
     def __repr__(self) -> str:
         if self._result is None:
-            return f"<Trace {self._settings[0]!r}, {'running' if self._recording else 'not started'}>"
+            return (
+                f"<Trace {self._settings[0]!r}, {'running' if self._recording else 'not started'}>"
+            )
         return f"<Trace {self._result.nodes[0].name!r}, {len(self._result.nodes)} nodes>"
 
     def _repr_html_(self) -> str | None:
@@ -130,7 +132,9 @@ class Trace:
         return build_report(self._result).html() if self._result else None
 
 
-def trace(name: str = "trace", *, sparsity: bool = False, max_nodes: int = DEFAULT_MAX_NODES) -> Trace:
+def trace(
+    name: str = "trace", *, sparsity: bool = False, max_nodes: int = DEFAULT_MAX_NODES
+) -> Trace:
     """Return a context manager that records arrays and spans, with or without `install()`.
 
         with mempool.trace() as trace:
