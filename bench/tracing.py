@@ -1,0 +1,150 @@
+"""What tracing costs, beside memray and tracemalloc.
+
+    python bench/tracing.py [--repeats N] [--only WORKLOAD ...] [--json FILE]
+
+Every mode runs each workload in a fresh process under `mempool run`, with BLAS on one thread.
+The modes take turns, and the best of each one's repeats counts. Ratios are to the untraced run.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MEMPOOL = [sys.executable, "-m", "mempool"]
+ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+ALLOCATIONS = 10_000_000
+
+# Imports come first, so that no tracer spends the benchmark's time on them.
+WRAPPER = """
+import ast, runpy, sys
+for statement in ast.parse(open(sys.argv[1]).read()).body:
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        exec(ast.unparse(statement), {{}})
+{setup}
+runpy.run_path(sys.argv.pop(), run_name="__main__")
+"""
+SETUPS = {
+    "untraced": "",
+    "off": "import mempool\nwith mempool.trace(): pass",
+    "mempool": "",
+    "memray": "import memray; tracker = memray.Tracker('memray.bin'); tracker.__enter__()",
+    "tracemalloc": "import tracemalloc; tracemalloc.start(25)",
+}
+
+MANY_ALLOCATIONS = f"""
+import numpy as np
+window = [None] * 1000
+for step in range({ALLOCATIONS}):
+    window[step % 1000] = np.empty(1 + step % 97)
+"""
+
+SPAN_COST = """
+import timeit, mempool
+def enter():
+    with mempool.span("step"):
+        pass
+def best_ns():
+    return min(timeit.repeat(enter, number=10_000, repeat=9)) / 10_000 * 1e9
+outside = best_ns()
+with mempool.trace():
+    print(outside, best_ns())
+"""
+
+
+def run(arguments: list[str], folder: Path) -> tuple[str, float, int]:
+    """Return what `mempool ARGUMENTS` prints, its wall time and its peak resident bytes."""
+    start = time.perf_counter()
+    command, environment = [*MEMPOOL, *arguments], os.environ | ONE_THREAD
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"this failed: {' '.join(command)}")
+    return output, time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def race(workload: Path, modes: list[str], repeats: int, folder: Path) -> dict[str, float]:
+    """Return each mode's time over the untraced one's, and the seconds added to the process."""
+    timed: dict[str, list[float]] = {mode: [] for mode in modes}
+    untimed: dict[str, list[float]] = {mode: [] for mode in modes}
+    checksums = set()
+    for _ in range(repeats):
+        for mode in modes:
+            (folder / "memray.bin").unlink(missing_ok=True)
+            options = ["--trace", "run.json"] if mode == "mempool" else []
+            code = WRAPPER.format(setup=SETUPS[mode])
+            output, wall, _ = run(["run", *options, "-c", code, str(workload)], folder)
+            result = json.loads(output)
+            timed[mode].append(result["seconds"])
+            untimed[mode].append(wall - result["seconds"])
+            checksums.add(repr(result["checksum"]))
+    if len(checksums) > 1:
+        raise SystemExit(f"{workload.stem} gave different results: {checksums}")
+    ratios = {mode: min(timed[mode]) / min(timed["untraced"]) for mode in modes[1:]}
+    return {**ratios, "start_and_save_seconds": min(untimed["mempool"]) - min(untimed["untraced"])}
+
+
+def long_run(folder: Path) -> dict[str, float]:
+    _, plain_seconds, plain_bytes = run(["run", "-c", MANY_ALLOCATIONS], folder)
+    _, seconds, resident = run(["run", "--trace", "long.json", "-c", MANY_ALLOCATIONS], folder)
+    run(["report", "long.json", "--html", "long.html"], folder)
+    outside, inside = map(float, run(["run", "-c", SPAN_COST], folder)[0].split())
+    return {
+        "traced process, peak MiB": resident / 2**20,
+        "untraced process, peak MiB": plain_bytes / 2**20,
+        "trace file, MiB": (folder / "long.json").stat().st_size / 2**20,
+        "page, MiB": (folder / "long.html").stat().st_size / 2**20,
+        "added per allocation and free, ns": (seconds - plain_seconds) / ALLOCATIONS * 1e9,
+        "span outside a trace, ns": outside,
+        "span inside a trace, ns": inside,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure what tracing costs.")
+    parser.add_argument("--workloads", type=Path, default=Path(__file__).with_name("workloads"))
+    parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true", help="skip memray and tracemalloc")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    found = sorted(options.workloads.resolve().glob("*.py"))
+    workloads = [path for path in found if not options.only or path.stem in options.only]
+    if not workloads:
+        parser.error(f"no such workload in {options.workloads}")
+    modes = list(SETUPS)[: 3 if options.no_peers else None]
+
+    def show(name: str, ratios: dict[str, float]) -> None:
+        print(f"{name:18}" + "".join(f"{ratios[mode]:13.3f}" for mode in modes[1:]), flush=True)
+
+    print(f"{'time / untraced':18}" + "".join(f"{mode:>13}" for mode in modes[1:]))
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for workload in workloads:
+            results[workload.stem] = race(workload, modes, options.repeats, Path(folder))
+            show(workload.stem, results[workload.stem])
+        rows = results.values()
+        means = {mode: statistics.geometric_mean(row[mode] for row in rows) for mode in modes[1:]}
+        show("geometric mean", means)
+        fixed = statistics.median(row["start_and_save_seconds"] for row in rows)
+        print(f"\nStarting and saving a trace, median: {fixed:.3f} s")
+        print(f"\n{ALLOCATIONS:,} allocations, and spans")
+        figures = long_run(Path(folder))
+    for name, figure in figures.items():
+        print(f"  {name:36}{figure:10.1f}")
+    if options.json:
+        document = {"workloads": results, "geometric_mean": means, "long_run": figures}
+        options.json.write_text(json.dumps(document, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+/* The recorder against a model that keeps every block and recounts everything. */
+#include "testing.h"
+#include "trace/recorder.h"
+
+enum { DEVICES = 2, BLOCKS = 1500, STACKS = 40, SPANS = 60, STEPS = 40000 };
+
+static char devices[DEVICES], codes[STACKS];
+static uint64_t clock_ns;
+static size_t kept_codes;
+
+static uint64_t read_clock(void) { return clock_ns; }
+static size_t read_reserved(const void *device) { return 7; }
+static void keep_code(void *code) { kept_codes++; }
+
+static mp_recorder *new_recorder(void) {
+    clock_ns = kept_codes = 0;
+    mp_recorder *recorder =
+        mp_recorder_create((mp_recorder_hooks){read_clock, read_reserved, keep_code});
+    EXPECT(recorder);
+    return recorder;
+}
+
+typedef struct {
+    struct {
+        size_t size; /* 0 if not live */
+        unsigned device, stack, span;
+    } blocks[BLOCKS];
+    struct {
+        unsigned parent;
+        bool closed;
+        size_t allocated[DEVICES], live[DEVICES], peak[DEVICES];
+    } spans[SPANS];
+    unsigned span_count;
+    size_t at_peak[DEVICES][STACKS];
+} model;
+
+static unsigned nearest_open(const model *expected, unsigned span) {
+    while (expected->spans[span].closed) span = expected->spans[span].parent;
+    return span;
+}
+
+static void recount(model *expected, unsigned device) {
+    size_t by_span[SPANS] = {0}, by_stack[STACKS] = {0};
+    for (unsigned at = 0; at < BLOCKS; at++) {
+        if (expected->blocks[at].device != device) continue;
+        by_span[expected->blocks[at].span] += expected->blocks[at].size;
+        by_stack[expected->blocks[at].stack] += expected->blocks[at].size;
+    }
+    for (unsigned span = expected->span_count - 1; span; span--)
+        by_span[expected->spans[span].parent] += by_span[span];
+    if (by_span[0] > expected->spans[0].peak[device])
+        memcpy(expected->at_peak[device], by_stack, sizeof by_stack);
+    for (unsigned span = 0; span < expected->span_count; span++) {
+        if (expected->spans[span].closed) continue;
+        expected->spans[span].live[device] = by_span[span];
+        expected->spans[span].peak[device] = mp_max(expected->spans[span].peak[device], by_span[span]);
+    }
+}
+
+static void toggle_block(mp_recorder *recorder, model *expected, uint64_t *random) {
+    unsigned at = next_random(random) % BLOCKS;
+    uintptr_t address = 64 * (at + 1);
+    if (expected->blocks[at].size) {
+        mp_recorder_freed(recorder, address);
+        expected->blocks[at].size = 0;
+    } else {
+        unsigned device = next_random(random) % DEVICES, stack = next_random(random) % STACKS;
+        unsigned span = next_random(random) % expected->span_count;
+        size_t size = 1 + next_random(random) % 40000;
+        mp_frame frames[] = {{&codes[stack], 2}, {&codes[stack % 3], 4}, {&codes[0], 6}};
+        mp_recorder_allocated(recorder, &devices[device], address, size,
+                              &(mp_call_stack){frames, 1 + stack % 3, false}, span);
+        expected->blocks[at].size = size;
+        expected->blocks[at].device = device;
+        expected->blocks[at].stack = stack;
+        expected->blocks[at].span = nearest_open(expected, span);
+        expected->spans[nearest_open(expected, span)].allocated[device] += size;
+    }
+    recount(expected, expected->blocks[at].device);
+}
+
+static unsigned device_of(const mp_recorder *recorder, uint32_t id) {
+    return (unsigned)((const char *)recorder->devices[id]->identity - devices);
+}
+
+static void expect_agreement(const mp_recorder *recorder, const model *expected) {
+    for (unsigned span = 0; span < expected->span_count; span++) {
+        mp_tally found[DEVICES] = {0};
+        for (uint32_t at = recorder->spans.items[span].first_tally; at != MP_NO_INDEX;
+             at = recorder->spans.tallies[at].next)
+            found[device_of(recorder, recorder->spans.tallies[at].device)] = recorder->spans.tallies[at];
+        for (unsigned device = 0; device < DEVICES; device++) {
+            EXPECT(found[device].allocated == expected->spans[span].allocated[device]);
+            EXPECT(found[device].live == expected->spans[span].live[device]);
+            EXPECT(found[device].peak == expected->spans[span].peak[device]);
+        }
+    }
+    size_t at_peak[DEVICES][STACKS] = {0};
+    for (uint32_t id = 0; id < recorder->sites.count; id++) {
+        const mp_call_site *site = &recorder->sites.items[id];
+        if (site->frame.code)
+            at_peak[device_of(recorder, site->device)][(char *)site->frame.code - codes] +=
+                site->at_peak.bytes;
+    }
+    EXPECT(memcmp(at_peak, expected->at_peak, sizeof at_peak) == 0);
+    EXPECT(kept_codes == recorder->sites.count - DEVICES);
+}
+
+static void expect_timeline_shows_peak(const mp_traced_device *device) {
+    const mp_timeline *timeline = &device->timeline;
+    size_t highest = 0;
+    for (unsigned at = 0; at < timeline->count; at++) {
+        highest = mp_max(highest, timeline->buckets[at].highest.live);
+        EXPECT(!at || timeline->buckets[at - 1].last.time_ns <= timeline->buckets[at].lowest.time_ns);
+    }
+    EXPECT(timeline->shift && highest == device->peak.live);
+    EXPECT(timeline->buckets[timeline->count - 1].last.live == device->now.live);
+}
+
+static void test_random_program(uint64_t random, unsigned longest_tick_ns) {
+    static model expected;
+    expected = (model){.span_count = 1};
+    mp_recorder *recorder = new_recorder();
+    for (unsigned step = 0; step < STEPS; step++) {
+        clock_ns += next_random(&random) % (longest_tick_ns + 1);
+        unsigned choice = next_random(&random) % 600;
+        unsigned span = next_random(&random) % expected.span_count;
+        if (choice == 0 && expected.span_count < SPANS) {
+            EXPECT(mp_spans_open(&recorder->spans, span) == expected.span_count);
+            expected.spans[expected.span_count++].parent = nearest_open(&expected, span);
+        } else if (choice == 1 && span) {
+            mp_spans_close(&recorder->spans, span);
+            expected.spans[span].closed = true;
+        } else {
+            toggle_block(recorder, &expected, &random);
+        }
+    }
+    mp_recorder_finish(recorder);
+    expect_agreement(recorder, &expected);
+    for (uint32_t id = 0; id < DEVICES; id++) expect_timeline_shows_peak(recorder->devices[id]);
+    mp_recorder_destroy(recorder);
+}
+
+static void test_totals_stay_exact_when_sites_run_out(void) {
+    enum { CALLS = MP_MAX_SITES + 1000 };
+    mp_recorder *recorder = new_recorder();
+    for (int call = 0; call < CALLS; call++) {
+        mp_frame frames[] = {{&codes[1], call}, {&codes[0], 0}};
+        /* The same address each time, as if its pool had been destroyed. */
+        mp_recorder_allocated(recorder, devices, 64, 10, &(mp_call_stack){frames, 2, false}, 0);
+    }
+    mp_recorder_finish(recorder);
+    EXPECT(recorder->sites.count == MP_MAX_SITES && recorder->shortened_stacks == 1002);
+    EXPECT(recorder->sites.items[1].allocated.count == 1002);
+    EXPECT(recorder->devices[0]->peak.live == 10);
+    EXPECT(recorder->spans.tallies[0].allocated == 10 * CALLS);
+    mp_recorder_destroy(recorder);
+}
+
+int main(void) {
+    test_random_program(1, 1000);
+    test_random_program(2, 0); /* Every event at one instant: no peak may be netted away. */
+    test_totals_stay_exact_when_sites_run_out();
+    return 0;
+}
