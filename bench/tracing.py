@@ -1,9 +1,10 @@
 """What tracing costs, beside memray and tracemalloc.
 
-    python bench/tracing.py [--repeats N] [--only WORKLOAD ...] [--json FILE]
+    python bench/tracing.py [--repeats N] [--only WORKLOAD ...] [--no-peers] [--json FILE]
 
-Every mode runs each workload in a fresh process under `mempool run`, with BLAS on one thread.
-The modes take turns, and the best of each one's repeats counts. Ratios are to the untraced run.
+Every mode runs each workload in a fresh process, with BLAS on one thread. The modes take turns,
+and the best of each one's repeats counts. Ratios are to an untraced run on the same allocator.
+"off" is the pool after a trace has ended, so its distance from 1 also shows the noise.
 """
 
 import argparse
@@ -15,8 +16,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-MEMPOOL = [sys.executable, "-m", "mempool"]
+POOLED = ["-m", "mempool", "run"]
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 ALLOCATIONS = 10_000_000
 
@@ -29,12 +31,24 @@ for statement in ast.parse(open(sys.argv[1]).read()).body:
 {setup}
 runpy.run_path(sys.argv.pop(), run_name="__main__")
 """
-SETUPS = {
-    "untraced": "",
-    "off": "import mempool\nwith mempool.trace(): pass",
-    "mempool": "",
-    "memray": "import memray; tracker = memray.Tracker('memray.bin'); tracker.__enter__()",
-    "tracemalloc": "import tracemalloc; tracemalloc.start(25)",
+
+
+class Mode(NamedTuple):
+    launcher: list[str]
+    setup: str = ""
+    baseline: str | None = None
+
+
+# memray cannot see inside a pool, so the peers run on NumPy's own allocator, as their users do.
+MODES = {
+    "pool": Mode(POOLED),
+    "off": Mode(POOLED, "import mempool\nwith mempool.trace(): pass", "pool"),
+    "mempool": Mode([*POOLED, "--trace", "run.json"], "", "pool"),
+}
+PEER_MODES = {
+    "stock": Mode([]),
+    "memray": Mode([], "import memray; (tracker := memray.Tracker('peer')).__enter__()", "stock"),
+    "tracemalloc": Mode([], "import tracemalloc; tracemalloc.start(25)", "stock"),
 }
 
 MANY_ALLOCATIONS = f"""
@@ -58,9 +72,9 @@ with mempool.trace():
 
 
 def run(arguments: list[str], folder: Path) -> tuple[str, float, int]:
-    """Return what `mempool ARGUMENTS` prints, its wall time and its peak resident bytes."""
+    """Return what `python ARGUMENTS` prints, its wall time and its peak resident bytes."""
     start = time.perf_counter()
-    command, environment = [*MEMPOOL, *arguments], os.environ | ONE_THREAD
+    command, environment = [sys.executable, *arguments], os.environ | ONE_THREAD
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -72,32 +86,36 @@ def run(arguments: list[str], folder: Path) -> tuple[str, float, int]:
     return output, time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
-def race(workload: Path, modes: list[str], repeats: int, folder: Path) -> dict[str, float]:
+def race(workload: Path, modes: dict[str, Mode], repeats: int, folder: Path) -> dict[str, float]:
     """Return each mode's time over the untraced one's, and the seconds added to the process."""
     timed: dict[str, list[float]] = {mode: [] for mode in modes}
     untimed: dict[str, list[float]] = {mode: [] for mode in modes}
     checksums = set()
     for _ in range(repeats):
-        for mode in modes:
-            (folder / "memray.bin").unlink(missing_ok=True)
-            options = ["--trace", "run.json"] if mode == "mempool" else []
-            code = WRAPPER.format(setup=SETUPS[mode])
-            output, wall, _ = run(["run", *options, "-c", code, str(workload)], folder)
+        for mode, (launcher, setup, _) in modes.items():
+            (folder / "peer").unlink(missing_ok=True)
+            code = WRAPPER.format(setup=setup)
+            output, wall, _ = run([*launcher, "-c", code, str(workload)], folder)
             result = json.loads(output)
             timed[mode].append(result["seconds"])
             untimed[mode].append(wall - result["seconds"])
-            checksums.add(repr(result["checksum"]))
+            if launcher:
+                checksums.add(repr(result["checksum"]))
     if len(checksums) > 1:
         raise SystemExit(f"{workload.stem} gave different results: {checksums}")
-    ratios = {mode: min(timed[mode]) / min(timed["untraced"]) for mode in modes[1:]}
-    return {**ratios, "start_and_save_seconds": min(untimed["mempool"]) - min(untimed["untraced"])}
+    ratios = {
+        name: min(timed[name]) / min(timed[mode.baseline])
+        for name, mode in modes.items()
+        if mode.baseline
+    }
+    return {**ratios, "start_and_save_seconds": min(untimed["mempool"]) - min(untimed["pool"])}
 
 
 def long_run(folder: Path) -> dict[str, float]:
-    _, plain_seconds, plain_bytes = run(["run", "-c", MANY_ALLOCATIONS], folder)
-    _, seconds, resident = run(["run", "--trace", "long.json", "-c", MANY_ALLOCATIONS], folder)
-    run(["report", "long.json", "--html", "long.html"], folder)
-    outside, inside = map(float, run(["run", "-c", SPAN_COST], folder)[0].split())
+    _, plain_seconds, plain_bytes = run([*POOLED, "-c", MANY_ALLOCATIONS], folder)
+    _, seconds, resident = run([*POOLED, "--trace", "long.json", "-c", MANY_ALLOCATIONS], folder)
+    run(["-m", "mempool", "report", "long.json", "--html", "long.html"], folder)
+    outside, inside = map(float, run([*POOLED, "-c", SPAN_COST], folder)[0].split())
     return {
         "traced process, peak MiB": resident / 2**20,
         "untraced process, peak MiB": plain_bytes / 2**20,
@@ -121,19 +139,20 @@ def main() -> None:
     workloads = [path for path in found if not options.only or path.stem in options.only]
     if not workloads:
         parser.error(f"no such workload in {options.workloads}")
-    modes = list(SETUPS)[: 3 if options.no_peers else None]
+    modes = MODES if options.no_peers else MODES | PEER_MODES
+    columns = [name for name, mode in modes.items() if mode.baseline]
 
     def show(name: str, ratios: dict[str, float]) -> None:
-        print(f"{name:18}" + "".join(f"{ratios[mode]:13.3f}" for mode in modes[1:]), flush=True)
+        print(f"{name:18}" + "".join(f"{ratios[mode]:13.3f}" for mode in columns), flush=True)
 
-    print(f"{'time / untraced':18}" + "".join(f"{mode:>13}" for mode in modes[1:]))
+    print(f"{'time / untraced':18}" + "".join(f"{mode:>13}" for mode in columns))
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for workload in workloads:
             results[workload.stem] = race(workload, modes, options.repeats, Path(folder))
             show(workload.stem, results[workload.stem])
         rows = results.values()
-        means = {mode: statistics.geometric_mean(row[mode] for row in rows) for mode in modes[1:]}
+        means = {mode: statistics.geometric_mean(row[mode] for row in rows) for mode in columns}
         show("geometric mean", means)
         fixed = statistics.median(row["start_and_save_seconds"] for row in rows)
         print(f"\nStarting and saving a trace, median: {fixed:.3f} s")
