@@ -1,6 +1,6 @@
 # The C recorder. mempool._tracing is the public face of it.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t
 
 import time
 
@@ -82,7 +82,8 @@ cdef list read_timeline(const mp_timeline *timeline):
     cdef mp_sample sample
     cdef mp_bucket bucket
     samples = {}
-    for bucket in timeline.buckets[:timeline.count]:
+    for at in range(timeline.count):
+        bucket = timeline.buckets[at]
         for sample in (bucket.lowest, bucket.highest, bucket.last):
             samples[sample.sequence] = (sample.time_ns, sample.live, sample.reserved)
     return [samples[sequence] for sequence in sorted(samples)]

@@ -18,7 +18,7 @@ def start_timer(streams: Sequence[Any] | None) -> "DeviceTimer | None":
     if cupy is None:
         return None
     if streams is None:
-        if not any(device.name.startswith("cuda") for device in _core.devices()):
+        if not any(device.ordinal >= 0 for device in _core.devices()):
             return None
         streams = [cupy.cuda.get_current_stream()]
     timer = DeviceTimer(cupy.cuda, streams)

@@ -15,6 +15,8 @@ from mempool._tracing.device_timer import DeviceTimer, start_timer
 from mempool._tracing.records import DeviceTiming, NodeKind, SparsityFinding
 from mempool._tracing.tensors import TensorFacts
 
+UNREAD_TIMERS = 256  # past this, finished ones are read, which frees their CUDA events
+
 running: list["Recording"] = []
 os.register_at_fork(after_in_child=running.clear)
 
@@ -90,7 +92,8 @@ class Recording:
                 note.end_ns, note.error = self._now_ns(), error
                 if note.timer and note.timer.stop():
                     self._unread.append(note)
-                    self._read_timers(wait=False)
+                    if len(self._unread) > UNREAD_TIMERS:
+                        self._read_timers(wait=False)
 
     def add_tensor(
         self, span: int, name: str, facts: TensorFacts, finding: SparsityFinding | None

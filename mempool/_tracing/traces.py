@@ -6,6 +6,7 @@ import operator
 from typing import TYPE_CHECKING
 
 from mempool._tracing.assembly import assemble
+from mempool._tracing.borrowing import borrow_default_pools, return_default_pools
 from mempool._tracing.recording import Recording, error_name
 from mempool._tracing.records import DeviceUsage, Edge, GraphNode, TraceData
 
@@ -34,12 +35,10 @@ class Trace:
         self._result: TraceData | None = None
 
     def __enter__(self) -> Trace:
-        from mempool._install import borrow_default_pools, return_default_pools
-
         if self._recording or self._result:
             raise RuntimeError("a trace records only once: call mempool.trace() again")
-        borrow_default_pools(self)
         try:
+            borrow_default_pools(self)
             self._recording = Recording(*self._settings)
         except BaseException:
             return_default_pools(self)
@@ -47,8 +46,6 @@ class Trace:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        from mempool._install import return_default_pools
-
         recording, self._recording = self._recording, None
         if recording is None:
             raise RuntimeError("the trace is not running")

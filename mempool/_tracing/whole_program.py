@@ -14,7 +14,8 @@ from mempool._tracing.recording import Recording, error_name
 from mempool._tracing.traces import DEFAULT_MAX_NODES
 
 # Untouched addresses, given up before saving, for a program that has used all that ulimit allows.
-HEADROOM = 16 * 2**20
+# Free-threaded Python takes its own in aligned segments of 32 MiB.
+HEADROOM = 80 * 2**20
 MAX_NAME_LENGTH = 120
 
 
@@ -26,8 +27,9 @@ class ProgramTrace:
         self._headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
         name = shlex.join(sys.orig_argv[1:])[:MAX_NAME_LENGTH]
         self._recording = Recording(name, False, DEFAULT_MAX_NODES)
-        # Registered before any of the program's, so it runs after them.
+        # These run last to first, after the program's own. Closing needs no memory.
         atexit.register(self._save_at_exit)
+        atexit.register(self._headroom.close)
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._save_and_terminate)
             os.register_at_fork(after_in_child=self._restore_sigterm)
@@ -42,6 +44,7 @@ class ProgramTrace:
         if self._is_saving:
             return
         try:
+            self._headroom.close()
             self._save("SIGTERM")
         finally:
             signal.raise_signal(number)
@@ -54,7 +57,6 @@ class ProgramTrace:
         if os.getpid() != self._process or self._is_saving:
             return
         self._is_saving = True
-        self._headroom.close()
         try:
             storage.save(assemble(self._recording, self._recording.stop(error)), self._path)
         except (MemoryError, OSError) as failure:

@@ -65,17 +65,25 @@ def test_spans_neither_start_cuda_nor_wait_nor_disturb_a_capture(run_on_double):
         _, queued, captured = trace.nodes
         assert queued.device_timings[0].busy_ns > 0 and captured.device_timings == ()
 
+        with mempool.trace() as trace:
+            for _ in range(1000):
+                with mempool.span("step", streams=[stream]):
+                    pass
+            assert cuda_double.calls()["cuEventElapsedTime"] > 500
+        assert all(node.device_timings for node in trace.nodes[1:])
+
     run_on_double(script)
 
 
-def test_device_memory_is_kept_apart_from_host_memory(run_cuda):
-    def script():
+@pytest.mark.parametrize("installed", [True, False])
+def test_device_memory_is_kept_apart_from_host_memory(run_cuda, installed):
+    def script(installed):
         import cupy as cp
         import numpy as np
 
         import mempool
 
-        mempool.install("cuda")
+        pool = mempool.install("cuda") if installed else mempool.default_pool("cuda")
         with mempool.trace() as trace, mempool.span("both") as span:
             host = np.empty(2**20, "uint8")
             array = cp.zeros(2**22, "uint8")
@@ -89,5 +97,6 @@ def test_device_memory_is_kept_apart_from_host_memory(run_cuda):
         assert both.peak_live_bytes == 2**22 and both.device_timings[0].device == "cuda:0"
         assert (half.device, half.dense_bytes, half.producer_id) == ("cuda:0", 2**21, both.id)
         assert "cp.zeros" in trace.report().split("Lines holding the peak (cuda:0)")[1]
+        assert pool.owns(cp.empty(10)) == installed
 
-    run_cuda(script)
+    run_cuda(script, installed)
