@@ -5,6 +5,7 @@
 Every mode runs each workload in a fresh process, with BLAS on one thread. The modes take turns,
 and the best of each one's repeats counts. Ratios are to an untraced run on the same allocator.
 "off" is the pool after a trace has ended, so its distance from 1 also shows the noise.
+"mempool/stock" is a traced run over an untraced one on NumPy's own allocator.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 POOLED = ["-m", "mempool", "run"]
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+OVER_STOCK = "mempool/stock"
 ALLOCATIONS = 10_000_000
 
 # Imports come first, so that no tracer spends the benchmark's time on them.
@@ -108,6 +110,8 @@ def race(workload: Path, modes: dict[str, Mode], repeats: int, folder: Path) -> 
         for name, mode in modes.items()
         if mode.baseline
     }
+    if "stock" in modes:
+        ratios[OVER_STOCK] = min(timed["mempool"]) / min(timed["stock"])
     return {**ratios, "start_and_save_seconds": min(untimed["mempool"]) - min(untimed["pool"])}
 
 
@@ -141,11 +145,12 @@ def main() -> None:
         parser.error(f"no such workload in {options.workloads}")
     modes = MODES if options.no_peers else MODES | PEER_MODES
     columns = [name for name, mode in modes.items() if mode.baseline]
+    columns += [OVER_STOCK] if "stock" in modes else []
 
     def show(name: str, ratios: dict[str, float]) -> None:
-        print(f"{name:18}" + "".join(f"{ratios[mode]:13.3f}" for mode in columns), flush=True)
+        print(f"{name:18}" + "".join(f"{ratios[mode]:15.3f}" for mode in columns), flush=True)
 
-    print(f"{'time / untraced':18}" + "".join(f"{mode:>13}" for mode in columns))
+    print(f"{'time / untraced':18}" + "".join(f"{mode:>15}" for mode in columns))
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for workload in workloads:

@@ -6,7 +6,7 @@ static size_t capacity(const mp_live_blocks *table) {
     return table->slots ? (size_t)1 << table->bits : 0;
 }
 
-static bool grow(mp_live_blocks *table) {
+bool mp_live_blocks_grow(mp_live_blocks *table) {
     mp_live_blocks larger = {NULL, table->count, table->slots ? table->bits + 1 : FIRST_BITS};
     if (!(larger.slots = calloc((size_t)1 << larger.bits, sizeof *larger.slots))) return false;
     for (size_t at = 0; at < capacity(table); at++)
@@ -14,13 +14,6 @@ static bool grow(mp_live_blocks *table) {
             *mp_live_blocks_slot(&larger, table->slots[at].address) = table->slots[at];
     free(table->slots);
     *table = larger;
-    return true;
-}
-
-bool mp_live_blocks_add(mp_live_blocks *table, mp_live_block block) {
-    if (table->count >= capacity(table) / 4 * 3 && !grow(table)) return false;
-    *mp_live_blocks_slot(table, block.address) = block;
-    table->count++;
     return true;
 }
 

@@ -30,8 +30,13 @@ static inline mp_live_block *mp_live_blocks_find(const mp_live_blocks *table, ui
     return slot && slot->address ? slot : NULL;
 }
 
-/* The address must be absent. False if there is no memory. */
-bool mp_live_blocks_add(mp_live_blocks *table, mp_live_block block);
+bool mp_live_blocks_grow(mp_live_blocks *table);
+
+/* After this, the caller may fill one vacant slot and count it. False if there is no memory. */
+static inline bool mp_live_blocks_make_room(mp_live_blocks *table) {
+    return table->count < ((size_t)1 << table->bits) / 4 * 3 || mp_live_blocks_grow(table);
+}
+
 void mp_live_blocks_remove(mp_live_blocks *table, mp_live_block *slot);
 
 #endif

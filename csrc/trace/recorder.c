@@ -40,14 +40,19 @@ static mp_traced_device *find_or_add_device(mp_recorder *recorder, const void *i
     return recorder->devices[recorder->device_count++] = device;
 }
 
-static void sample(mp_recorder *recorder, mp_traced_device *device, bool matters) {
+static void sample_with_reading(mp_recorder *recorder, mp_traced_device *device) {
     mp_sample *now = &device->now;
-    if (++now->sequence % SMALL_EVENTS_PER_READING == 0 || matters || !device->timeline.shift) {
-        now->time_ns = recorder->hooks.now_ns() - recorder->start_ns;
-        now->reserved = recorder->hooks.reserved_bytes(device->identity);
-        if (now->reserved > device->peak_reserved) device->peak_reserved = now->reserved;
-    }
+    now->time_ns = recorder->hooks.now_ns() - recorder->start_ns;
+    now->reserved = recorder->hooks.reserved_bytes(device->identity);
+    if (now->reserved > device->peak_reserved) device->peak_reserved = now->reserved;
     mp_timeline_add(&device->timeline, now);
+}
+
+static inline void sample(mp_recorder *recorder, mp_traced_device *device, bool matters) {
+    uint64_t sequence = ++device->now.sequence;
+    if (matters || sequence % SMALL_EVENTS_PER_READING == 0 || !device->timeline.shift)
+        sample_with_reading(recorder, device);
+    else mp_timeline_add_untimed(&device->timeline, sequence, device->now.live);
 }
 
 /* Runs before a site changes. Copying on write is what makes a new peak cost O(1). */
@@ -59,27 +64,27 @@ static void preserve_peak(mp_call_site *site, const mp_traced_device *device) {
 
 void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_t address,
                            size_t size, const mp_call_stack *stack, uint32_t span) {
-    /* Blocks that die with their pool are never reported freed. */
-    mp_recorder_freed(recorder, address);
     mp_traced_device *device = find_or_add_device(recorder, identity);
-    if (!device) {
+    if (!device || !mp_live_blocks_make_room(&recorder->blocks)) {
         recorder->lost_allocations++;
         return;
+    }
+    mp_live_block *slot = mp_live_blocks_slot(&recorder->blocks, address);
+    if (slot->address) { /* Blocks that die with their pool are never reported freed. */
+        mp_recorder_freed(recorder, address);
+        slot = mp_live_blocks_slot(&recorder->blocks, address);
     }
     bool shortened;
-    mp_live_block block = {
-        address, size,
-        mp_sites_locate(&recorder->sites, device->root_site, stack, recorder->hooks.keep_code,
-                        &shortened),
-        mp_spans_nearest_open(&recorder->spans, span)};
-    mp_call_site *site = &recorder->sites.items[block.site];
-    bool added = mp_live_blocks_add(&recorder->blocks, block);
-    if (!added || !mp_spans_charge(&recorder->spans, block.span, site->device, size)) {
-        if (added)
-            mp_live_blocks_remove(&recorder->blocks, mp_live_blocks_find(&recorder->blocks, address));
+    uint32_t site_id = mp_sites_locate(&recorder->sites, device->root_site, stack,
+                                       recorder->hooks.keep_code, &shortened);
+    mp_call_site *site = &recorder->sites.items[site_id];
+    span = mp_spans_nearest_open(&recorder->spans, span);
+    if (!mp_spans_charge(&recorder->spans, span, site->device, size)) {
         recorder->lost_allocations++;
         return;
     }
+    *slot = (mp_live_block){address, size, site_id, span};
+    recorder->blocks.count++;
     recorder->shortened_stacks += shortened;
     preserve_peak(site, device);
     site->allocated.count++;

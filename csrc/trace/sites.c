@@ -1,6 +1,6 @@
 #include "trace/sites.h"
 
-enum { FIRST_INDEX_BITS = 10 };
+enum { FIRST_INDEX_BITS = 12 };
 
 static bool matches(const mp_call_site *site, uint32_t parent, mp_frame frame) {
     return site->parent == parent && site->frame.code == frame.code &&

@@ -28,4 +28,14 @@ typedef struct {
 /* Times never decrease. */
 void mp_timeline_add(mp_timeline *timeline, const mp_sample *sample);
 
+/* Adds to a thinned timeline a sample with the same time and reserved bytes as the last. */
+static inline void mp_timeline_add_untimed(mp_timeline *timeline, uint64_t sequence, size_t live) {
+    mp_bucket *bucket = &timeline->buckets[timeline->count - 1];
+    mp_sample sample = {sequence, bucket->last.time_ns, live, bucket->last.reserved};
+    if (live < bucket->lowest.live) bucket->lowest = sample;
+    if (live > bucket->highest.live) bucket->highest = sample;
+    bucket->last.sequence = sequence;
+    bucket->last.live = live;
+}
+
 #endif

@@ -15,11 +15,26 @@ typedef struct {
     PyObject *current_span;
 } running_trace;
 
-/* Guards `running` and its recorders, and so orders all events. It is taken after the GIL and
- * before the pools' locks, and its holder runs no Python. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static running_trace running[MP_MAX_RUNNING_TRACES];
 static unsigned running_count;
+
+/* Guards `running` and its recorders, and so orders all events. Its holder is attached to the
+ * interpreter and runs no Python, so the GIL is enough where there is one. */
+#ifdef Py_GIL_DISABLED
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+#else
+static void lock(void) {}
+static void unlock(void) {}
+#endif
+
+/* Before 3.12 the "current" thread state is that of whichever thread holds the GIL. */
+static PyThreadState *attached_thread(void) {
+    PyThreadState *thread = PyThreadState_GetUnchecked();
+    bool is_ours = PY_VERSION_HEX >= 0x030C0000 || thread == PyGILState_GetThisThreadState();
+    return is_ours ? thread : NULL;
+}
 
 static uint32_t current_span(const running_trace *trace) {
     PyObject *number = NULL;
@@ -29,55 +44,50 @@ static uint32_t current_span(const running_trace *trace) {
     return span;
 }
 
-/* A NULL block is a refusal. NumPy can resize without the GIL, and then it is taken here, as
- * tracemalloc takes it in the same call. A thread unknown to Python has no stack and no span. */
+/* Events can arrive without the GIL, as from NumPy's text parser. It is taken then, just as
+ * tracemalloc takes it in the same calls. A NULL block is a refusal. */
 static void on_request(const mp_backend *backend, void *block, size_t size) {
-    PyThreadState *thread = PyGILState_GetThisThreadState();
-    bool detached = thread && thread != PyThreadState_GetUnchecked();
-    if (detached) PyEval_RestoreThread(thread);
+    PyThreadState *thread = attached_thread();
+    PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
     mp_frame frames[MP_MAX_STACK_DEPTH];
-    mp_call_stack stack = thread ? mp_read_python_stack(thread, frames) : (mp_call_stack){0};
-
-    pthread_mutex_lock(&lock);
+    mp_call_stack stack = mp_read_python_stack(thread ? thread : PyThreadState_Get(), frames);
+    lock();
     for (running_trace *trace = running; trace < running + running_count; trace++) {
-        if (block) {
-            bool in_span = thread && trace->recorder->spans.count > 1;
-            uint32_t span = in_span ? current_span(trace) : 0;
-            if (span != MP_NO_INDEX)
-                mp_recorder_allocated(trace->recorder, backend, (uintptr_t)block, size, &stack, span);
-        } else {
-            mp_recorder_refused(trace->recorder, backend, size, &stack);
-        }
+        mp_recorder *recorder = trace->recorder;
+        uint32_t span = recorder->spans.count > 1 ? current_span(trace) : 0;
+        if (span == MP_NO_INDEX) continue;
+        if (block) mp_recorder_allocated(recorder, backend, (uintptr_t)block, size, &stack, span);
+        else mp_recorder_refused(recorder, backend, size, &stack);
     }
-    pthread_mutex_unlock(&lock);
-    if (detached) PyEval_SaveThread();
+    unlock();
+    if (!thread) PyGILState_Release(before);
 }
 
 static void on_refusal(const mp_backend *backend, size_t size) { on_request(backend, NULL, size); }
 
 static void on_free(const mp_backend *backend, void *block) {
-    pthread_mutex_lock(&lock);
+    PyThreadState *thread = attached_thread();
+    PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
+    lock();
     for (unsigned at = 0; at < running_count; at++)
         mp_recorder_freed(running[at].recorder, (uintptr_t)block);
-    pthread_mutex_unlock(&lock);
+    unlock();
+    if (!thread) PyGILState_Release(before);
 }
 
 static const mp_observer observer = {
     .allocated = on_request, .freed = on_free, .refused = on_refusal};
 
-static void before_fork(void) { pthread_mutex_lock(&lock); }
-static void after_fork_in_parent(void) { pthread_mutex_unlock(&lock); }
-
 static void after_fork_in_child(void) {
     running_count = 0;
     mp_observe(NULL);
-    pthread_mutex_unlock(&lock);
+    unlock();
 }
 
-/* Registered after the pools' handlers, so that ours takes its lock first. */
+/* Registered after the pools' handlers, so that our lock is taken before theirs, as in events. */
 static void handle_forks(void) {
     mp_initialize();
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    pthread_atfork(lock, unlock, after_fork_in_child);
 }
 
 /* The clock of Python's time.monotonic_ns, which times the spans. */
@@ -103,20 +113,20 @@ static running_trace *find_running(const mp_recorder *recorder) {
 }
 
 bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable) {
-    pthread_mutex_lock(&lock);
+    lock();
     bool has_room = running_count < MP_MAX_RUNNING_TRACES;
     if (has_room) running[running_count++] = (running_trace){recorder, span_variable};
     mp_observe(&observer);
-    pthread_mutex_unlock(&lock);
+    unlock();
     return has_room;
 }
 
 static void remove_running(const mp_recorder *recorder) {
-    pthread_mutex_lock(&lock);
+    lock();
     running_trace *trace = find_running(recorder);
     if (trace) *trace = running[--running_count];
     if (!running_count) mp_observe(NULL);
-    pthread_mutex_unlock(&lock);
+    unlock();
 }
 
 void mp_trace_stop(mp_recorder *recorder) {
@@ -132,22 +142,22 @@ void mp_trace_destroy(mp_recorder *recorder) {
 }
 
 uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent) {
-    pthread_mutex_lock(&lock);
+    lock();
     uint32_t span = find_running(recorder) ? mp_spans_open(&recorder->spans, parent) : MP_NO_INDEX;
-    pthread_mutex_unlock(&lock);
+    unlock();
     return span;
 }
 
 void mp_trace_close_span(mp_recorder *recorder, uint32_t span) {
-    pthread_mutex_lock(&lock);
+    lock();
     if (find_running(recorder)) mp_spans_close(&recorder->spans, span);
-    pthread_mutex_unlock(&lock);
+    unlock();
 }
 
 uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address) {
-    pthread_mutex_lock(&lock);
+    lock();
     const mp_live_block *block = mp_live_blocks_find(&recorder->blocks, address);
     uint32_t span = block ? block->span : MP_NO_INDEX;
-    pthread_mutex_unlock(&lock);
+    unlock();
     return span;
 }

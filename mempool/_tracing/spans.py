@@ -39,6 +39,8 @@ class Span:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        if not self._is_open:
+            return
         self._is_open = False
         for recording, number in self._numbers:
             if number is not None:
