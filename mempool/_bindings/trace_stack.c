@@ -34,12 +34,14 @@ typedef PyFrameObject python_frame;
 #define IS_HIDDEN(frame) false
 #endif
 
+#define OFFSET(frame) (INSTRUCTION(frame) * (int)sizeof(_Py_CODEUNIT))
+
 mp_call_stack mp_read_python_stack(PyThreadState *thread, mp_frame frames[MP_MAX_STACK_DEPTH]) {
     unsigned depth = 0;
     python_frame *frame = INNERMOST(thread);
     for (; frame && depth < MP_MAX_STACK_DEPTH; frame = CALLER(frame))
         if (!IS_HIDDEN(frame))
-            frames[depth++] = (mp_frame){CODE(frame), INSTRUCTION(frame) * (int)sizeof(_Py_CODEUNIT)};
+            frames[depth++] = (mp_frame){CODE(frame), OFFSET(frame)};
     while (frame && IS_HIDDEN(frame)) frame = CALLER(frame);
     return (mp_call_stack){frames, depth, frame != NULL};
 }

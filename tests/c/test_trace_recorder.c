@@ -53,7 +53,8 @@ static void recount(model *expected, unsigned device) {
     for (unsigned span = 0; span < expected->span_count; span++) {
         if (expected->spans[span].closed) continue;
         expected->spans[span].live[device] = by_span[span];
-        expected->spans[span].peak[device] = mp_max(expected->spans[span].peak[device], by_span[span]);
+        expected->spans[span].peak[device] =
+            mp_max(expected->spans[span].peak[device], by_span[span]);
     }
 }
 
@@ -88,7 +89,8 @@ static void expect_agreement(const mp_recorder *recorder, const model *expected)
         mp_tally found[DEVICES] = {0};
         for (uint32_t at = recorder->spans.items[span].first_tally; at != MP_NO_INDEX;
              at = recorder->spans.tallies[at].next)
-            found[device_of(recorder, recorder->spans.tallies[at].device)] = recorder->spans.tallies[at];
+            found[device_of(recorder, recorder->spans.tallies[at].device)] =
+                recorder->spans.tallies[at];
         for (unsigned device = 0; device < DEVICES; device++) {
             EXPECT(found[device].allocated == expected->spans[span].allocated[device]);
             EXPECT(found[device].live == expected->spans[span].live[device]);
@@ -111,7 +113,8 @@ static void expect_timeline_shows_peak(const mp_traced_device *device) {
     size_t highest = 0;
     for (unsigned at = 0; at < timeline->count; at++) {
         highest = mp_max(highest, timeline->buckets[at].highest.live);
-        EXPECT(!at || timeline->buckets[at - 1].last.time_ns <= timeline->buckets[at].lowest.time_ns);
+        EXPECT(!at ||
+               timeline->buckets[at - 1].last.time_ns <= timeline->buckets[at].lowest.time_ns);
     }
     EXPECT(timeline->shift && highest == device->peak.live);
     EXPECT(timeline->buckets[timeline->count - 1].last.live == device->now.live);

@@ -79,7 +79,11 @@ function drawFlameGraph({ name, flame }) {
         pathbar: { visible: false },
       },
     ],
-    { height: 30 + 42 * Math.max(...depths.values()), font: FONT, margin: { t: 25, r: 0, b: 5, l: 0 } },
+    {
+      height: 30 + 42 * Math.max(...depths.values()),
+      font: FONT,
+      margin: { t: 25, r: 0, b: 5, l: 0 },
+    },
     CHART_OPTIONS,
   );
 }
