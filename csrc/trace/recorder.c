@@ -2,7 +2,8 @@
 
 /* Reading the clock and the reserved bytes costs as much as the rest of an event. Once the
  * timeline is thinned, small blocks that set no peak mostly reuse the previous reading. */
-enum { SMALL_BLOCK = 16 * 1024, SMALL_EVENTS_PER_READING = 64 };
+enum { SMALLEST_TIMED = 64 << 10, SMALLEST_READING_RESERVED = 512 << 10, EVENTS_PER_READING = 64 };
+#define READ_ALL SIZE_MAX
 
 mp_recorder *mp_recorder_create(mp_recorder_hooks hooks) {
     mp_recorder *recorder = calloc(1, sizeof *recorder);
@@ -40,18 +41,19 @@ static mp_traced_device *find_or_add_device(mp_recorder *recorder, const void *i
     return recorder->devices[recorder->device_count++] = device;
 }
 
-static void sample_with_reading(mp_recorder *recorder, mp_traced_device *device) {
+static void sample_timed(mp_recorder *recorder, mp_traced_device *device, bool reads_reserved) {
     mp_sample *now = &device->now;
     now->time_ns = recorder->hooks.now_ns() - recorder->start_ns;
-    now->reserved = recorder->hooks.reserved_bytes(device->identity);
+    if (reads_reserved) now->reserved = recorder->hooks.reserved_bytes(device->identity);
     if (now->reserved > device->peak_reserved) device->peak_reserved = now->reserved;
     mp_timeline_add(&device->timeline, now);
 }
 
-static inline void sample(mp_recorder *recorder, mp_traced_device *device, bool matters) {
+/* `size` is that of the event's block, or READ_ALL. */
+static inline void sample(mp_recorder *recorder, mp_traced_device *device, size_t size) {
     uint64_t sequence = ++device->now.sequence;
-    if (matters || sequence % SMALL_EVENTS_PER_READING == 0 || !device->timeline.shift)
-        sample_with_reading(recorder, device);
+    if (sequence % EVENTS_PER_READING == 0 || !device->timeline.shift) size = READ_ALL;
+    if (size >= SMALLEST_TIMED) sample_timed(recorder, device, size >= SMALLEST_READING_RESERVED);
     else mp_timeline_add_untimed(&device->timeline, sequence, device->now.live);
 }
 
@@ -93,7 +95,7 @@ void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_
     site->live.bytes += size;
     device->now.live += size;
     bool is_peak = device->now.live > device->peak.live;
-    sample(recorder, device, is_peak || size >= SMALL_BLOCK);
+    sample(recorder, device, is_peak ? READ_ALL : size);
     if (is_peak) {
         device->peak = device->now;
         device->peak_number++;
@@ -112,7 +114,7 @@ void mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
     site->live.count--;
     site->live.bytes -= block.size;
     device->now.live -= block.size;
-    sample(recorder, device, block.size >= SMALL_BLOCK);
+    sample(recorder, device, block.size);
 }
 
 void mp_recorder_refused(mp_recorder *recorder, const void *identity, size_t size,
@@ -122,14 +124,14 @@ void mp_recorder_refused(mp_recorder *recorder, const void *identity, size_t siz
     bool shortened;
     uint32_t site = mp_sites_locate(&recorder->sites, device->root_site, stack,
                                     recorder->hooks.keep_code, &shortened);
-    sample(recorder, device, true);
+    sample(recorder, device, READ_ALL);
     device->refusal_count++;
     device->last_refusal = (mp_refusal){device->now.time_ns, size, device->now.live, site};
 }
 
 void mp_recorder_finish(mp_recorder *recorder) {
     for (uint32_t id = 0; id < recorder->device_count; id++)
-        sample(recorder, recorder->devices[id], true);
+        sample(recorder, recorder->devices[id], READ_ALL);
     for (uint32_t id = 0; id < recorder->sites.count; id++) {
         mp_call_site *site = &recorder->sites.items[id];
         preserve_peak(site, recorder->devices[site->device]);
