@@ -8,7 +8,7 @@ from setuptools import Extension, setup
 
 # Each private extension, and the folders whose C files it links.
 C_FOLDERS = {
-    "_core": ["csrc/pool", "csrc/backend", "csrc/replay", "mempool/_bindings"],
+    "_core": ["csrc/pool", "csrc/backend", "csrc/replay", "csrc/trace", "mempool/_bindings"],
     "_planner": ["csrc/plan"],
     "_nonzeros": ["csrc/sparsity"],
 }

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, reset_stats, stats
     from mempool._tensors import BufferResource, ResourceManager, TensorStatus, global_manager
+    from mempool._tracing import GraphNode, NodeKind, Span, Trace, span, trace
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,21 +34,25 @@ __all__ = [
     "Buffer",
     "BufferResource",
     "CapacityError",
+    "GraphNode",
     "Lifetime",
     "ManagedTensor",
     "MemoryAffinity",
     "MemoryGroup",
     "MemoryManager",
     "MemoryStats",
+    "NodeKind",
     "OffsetLifetimeManager",
     "OnDemandManager",
     "OutOfMemoryError",
     "Plan",
     "Pool",
     "ResourceManager",
+    "Span",
     "SparsityAnalysis",
     "SystemAllocator",
     "TensorStatus",
+    "Trace",
     "analyze_sparsity",
     "default_pool",
     "global_manager",
@@ -56,7 +61,9 @@ __all__ = [
     "planned",
     "recommend_optimizations",
     "reset_stats",
+    "span",
     "stats",
+    "trace",
     "uninstall",
 ]
 
@@ -79,6 +86,7 @@ _HOMES = {
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "reset_stats", "stats"),
     "_tensors": ("BufferResource", "ResourceManager", "TensorStatus", "global_manager"),
+    "_tracing": ("GraphNode", "NodeKind", "Span", "Trace", "span", "trace"),
 }
 
 if not TYPE_CHECKING:

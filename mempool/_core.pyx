@@ -28,6 +28,7 @@ include "_bindings/cupy.pxi"
 include "_bindings/tensor_table.pxi"
 include "_bindings/replay.pxi"
 include "_bindings/debug.pxi"
+include "_bindings/trace.pxi"
 
 mp_initialize()
 # Buffers can be used without NumPy, whose switch is read when it is first needed.

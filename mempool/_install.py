@@ -8,6 +8,9 @@ from mempool import _core
 from mempool._devices import find_device
 from mempool._pool import Pool, default_pool, trim_default_pools
 
+# Who wants each kind of array pooled: `install` itself, and each running trace.
+holders: dict[str, set[object]] = {"cpu": set(), "cuda": set()}
+
 
 def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Pool:
     """Take every new array, in every thread, from the default pool, and return that pool.
@@ -31,6 +34,7 @@ def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Po
         from mempool._cuda.install import install_in_cupy
 
         install_in_cupy(None if limit is None else pool.limit)
+    holders["cpu" if home is _core.HOST else "cuda"].add(install)
     return pool
 
 
@@ -49,7 +53,18 @@ def uninstall(device: str | None = None) -> None:
     """
     home = None if device is None else find_device(device)
     if home in (None, _core.HOST):
-        _core.uninstall_from_numpy()
-    if home is not _core.HOST and "mempool._cuda.install" in sys.modules:
-        sys.modules["mempool._cuda.install"].uninstall_from_cupy()
+        release("cpu", install)
+    if home is not _core.HOST:
+        release("cuda", install)
     trim_default_pools()
+
+
+def release(kind: str, holder: object) -> None:
+    """Undo one installation, unless somebody else still wants it."""
+    holders[kind].discard(holder)
+    if holders[kind]:
+        return
+    if kind == "cpu":
+        _core.uninstall_from_numpy()
+    elif "mempool._cuda.install" in sys.modules:
+        sys.modules["mempool._cuda.install"].uninstall_from_cupy()

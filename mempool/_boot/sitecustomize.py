@@ -109,6 +109,8 @@ if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core" + EXTENSION_SUFFIXES[0]))
     import_mempool()
     if os.environ.pop("MEMPOOL_RUN_STATS", None):
         print_stats_at_exit()
+    if trace_path := os.environ.pop("MEMPOOL_RUN_TRACE", None):
+        __import__("mempool._tracing.whole_program", fromlist=["*"]).ProgramTrace(trace_path)
     for library in ("numpy", "cupy") if os.environ.get("MEMPOOL_RUN_CUDA") else ("numpy",):
         if library in sys.modules:
             install_pool(library)

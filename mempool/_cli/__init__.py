@@ -5,6 +5,7 @@ import sys
 COMMANDS = {
     "run": "run a Python program with its arrays in the pool",
     "plan": "pack buffers with known lifetimes into the smallest space",
+    "report": "show where a traced program's bytes went",
     "sparsity": "measure an array's zeros, and what sparse formats would save",
 }
 

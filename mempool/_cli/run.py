@@ -7,7 +7,7 @@ need no imitation. mempool/_boot/sitecustomize.py does the rest, there and in ev
 import os
 import sys
 
-USAGE = """usage: mempool run [--stats] [--limit SIZE] [--cuda]
+USAGE = """usage: mempool run [--stats] [--limit SIZE] [--cuda] [--trace FILE]
                    (script.py | -m module | -c code) [args...]"""
 HELP = f"""{USAGE}
 
@@ -16,6 +16,7 @@ Run a Python program, and its child processes, with NumPy's arrays in the pool.
 options:
   --stats       print the pool's statistics to standard error at exit
   --limit SIZE  cap each process's live array bytes, for example 8GiB
+  --trace FILE  record which lines allocate, in the first process, for `mempool report FILE`
   --cuda        pool CuPy's arrays too; the limit then also holds for each device
 """
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_boot")
@@ -65,6 +66,11 @@ def _parse(argv: list[str]) -> tuple[dict[str, str], list[str]]:
                 raise ValueError("--limit needs a size, such as 8GiB")
             limit = parse_size(value if has_value else rest.pop(0), "--limit")
             settings["MEMPOOL_RUN_LIMIT"] = str(limit)
+        elif option == "--trace":
+            from mempool._cli.trace_file import checked_trace_path
+
+            path = value if has_value or not rest else rest.pop(0)
+            settings["MEMPOOL_RUN_TRACE"] = checked_trace_path(path)
         else:
             raise ValueError(
                 f"unknown option {option + has_value + value!r}; Python's own options go first, "
