@@ -94,10 +94,10 @@ static const char *check_index(const mp_size_index *index, mp_extent_state state
 static const char *check_slab_lists(const mp_slabs *slabs, const tally *seen) {
     const mp_slab *slab;
     size_t count = 0;
-    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++) {
-        LIST_FOREACH(slab, &slabs->with_room[size_class], in_class) {
-            REQUIRE(slab->size_class == size_class && slab->taken < slab->slot_count,
-                    "a class lists only its own slabs with room");
+    for (unsigned list = 0; list < MP_SLAB_LISTS; list++) {
+        LIST_FOREACH(slab, &slabs->with_room[list], in_class) {
+            REQUIRE(slab->list == list && slab->taken < slab->slot_count,
+                    "a list has only its own slabs with room");
             count++;
         }
     }

@@ -3,6 +3,7 @@
 #ifndef MP_EXTENT_H
 #define MP_EXTENT_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/queue.h>
 
@@ -13,6 +14,8 @@ typedef enum {
     MP_CACHED, /* free, with memory and old contents */
     MP_LIVE,   /* a block or a slab */
 } mp_extent_state;
+
+#define MP_PARKED SIZE_MAX
 
 typedef struct mp_extent mp_extent;
 struct mp_extent {
@@ -25,7 +28,8 @@ struct mp_extent {
         };
         struct { /* while live */
             mp_extent *same_hash;
-            size_t requested;
+            size_t requested; /* MP_PARKED while a thread keeps the freed block for itself */
+            _Atomic(void *) *recent; /* its entry among a thread's recent blocks, or NULL */
             bool unproven; /* some of it was vacant, and may not have been touched since */
             bool zeroed;
         };

@@ -73,6 +73,7 @@ static inline void mp_heap_count_use(mp_heap *heap, size_t bytes) {
 /* Makes a block of an extent that has just become live. */
 static inline mp_extent *mp_heap_adopt(mp_heap *heap, mp_extent *block) {
     block->unproven = block->zeroed = false;
+    block->recent = NULL;
     mp_heap_count_use(heap, mp_length(block->range));
     mp_block_table_add(&heap->blocks, block);
     return block;

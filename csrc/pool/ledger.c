@@ -103,12 +103,6 @@ static size_t room_below_limit(const mp_ledger *ledger) {
     return mp_excess(ledger->limit, ledger->counts.current_usage);
 }
 
-static void grant_credit(mp_ledger *ledger, mp_tab *own) {
-    size_t credit = mp_min(room_below_peaks(ledger), room_below_limit(ledger));
-    own->credit = others_are_open(own) ? credit / 2 : credit;
-    for (; ledger; ledger = ledger->parent) ledger->counts.current_usage += own->credit;
-}
-
 void mp_ledger_record(mp_ledger *ledger, mp_tab *own, const mp_stats *change) {
     size_t growth = mp_excess(change->total_allocated, change->total_deallocated);
     mp_ledgers_lock();
@@ -127,7 +121,6 @@ void mp_ledger_record(mp_ledger *ledger, mp_tab *own, const mp_stats *change) {
         counts->current_usage += change->total_allocated - change->total_deallocated;
         counts->peak_usage = mp_max(counts->peak_usage, counts->current_usage);
     }
-    if (growth && own && own->ledger == ledger) grant_credit(ledger, own);
     mp_ledgers_unlock();
 }
 

@@ -64,8 +64,8 @@ void mp_ledgers_initialize(void);
 /* The ledger of a device, or given NULL of the process. NULL if there is no memory for it. */
 mp_ledger *mp_ledger_of(const mp_backend *backend);
 
-/* Below, `own` is the calling thread's tab, or NULL. These four need the pool's lock, so that
- * nothing is granted between admitting a request and recording it. */
+/* Below, `own` is the calling thread's tab, or NULL. These need the pool's lock, so that
+ * nothing else is charged between admitting a request and recording it. */
 void mp_ledger_open_tab(mp_ledger *ledger, mp_tab *own);
 bool mp_ledger_admits(mp_ledger *ledger, mp_tab *own, size_t more);
 void mp_ledger_set_limit(mp_ledger *ledger, mp_tab *own, size_t limit);

@@ -18,6 +18,8 @@ static NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t ali
     mp_range zeros = mp_overlap(made.fresh, (mp_range){start, end});
     bool filled = made.address && zeroed && mp_length(zeros) < size;
     if (made.address) count_allocation(pool, tab, &made, filled);
+    if (made.extent && size <= MP_MEDIUM_MAX && tab && tab->ledger == &pool->ledger)
+        mp_thread_cache_remember(pool, (mp_thread_cache *)tab, made.extent);
     leave(pool);
     if (filled) {
         if (!mp_length(zeros)) zeros = (mp_range){end, end};
@@ -25,6 +27,27 @@ static NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t ali
         memset((char *)zeros.end, 0, end - zeros.end);
     }
     return made.address;
+}
+
+static NEVER_INLINE void *allocate_medium(mp_pool *pool, mp_thread_cache *cache, size_t size,
+                                          bool zeroed) {
+    mp_recent_blocks *recent = &cache->recent;
+    uint32_t wanted = (uint32_t)padded_size(size);
+    void *address = NULL;
+    if (mp_tab_enter(&cache->tab, &pool->ledger) && cache->tab.credit >= size) {
+        for (unsigned entry = 0; entry < MP_RECENT_BLOCKS; entry++) {
+            if (recent->parked_sizes[entry] != wanted) continue;
+            recent->parked_sizes[entry] = 0;
+            recent->extents[entry]->requested = size;
+            address = atomic_load_explicit(&recent->addresses[entry], memory_order_relaxed);
+            mp_tab_spend(&cache->tab, size, zeroed);
+            break;
+        }
+    }
+    mp_tab_leave(&cache->tab);
+    if (!address) return allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
+    mp_unpoison(address, size);
+    return zeroed ? memset(address, 0, size) : address;
 }
 
 static ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) {
@@ -43,6 +66,8 @@ static ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) {
             return slot.address;
         }
         mp_tab_leave(tab);
+    } else if (size <= MP_MEDIUM_MAX && cache) {
+        return allocate_medium(pool, cache, size, zeroed);
     }
     return allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
 }
@@ -86,6 +111,27 @@ static NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
     return MP_OK;
 }
 
+static NEVER_INLINE mp_status free_medium(mp_pool *pool, mp_thread_cache *cache, void *address) {
+    mp_recent_blocks *recent = &cache->recent;
+    bool parked = false;
+    if (mp_tab_enter(&cache->tab, &pool->ledger) && address) {
+        for (unsigned entry = 0; entry < MP_RECENT_BLOCKS; entry++) {
+            if (atomic_load_explicit(&recent->addresses[entry], memory_order_relaxed) != address)
+                continue;
+            if (recent->parked_sizes[entry]) break;
+            mp_extent *extent = recent->extents[entry];
+            mp_poison(address, extent->requested);
+            mp_tab_refund(&cache->tab, extent->requested);
+            extent->requested = MP_PARKED;
+            recent->parked_sizes[entry] = (uint32_t)mp_length(extent->range);
+            parked = true;
+            break;
+        }
+    }
+    mp_tab_leave(&cache->tab);
+    return parked ? MP_OK : free_locked(pool, address);
+}
+
 mp_status mp_free(mp_pool *pool, void *address) {
     report_free(pool, address);
     mp_thread_cache *cache = mp_this_thread.cache;
@@ -104,6 +150,8 @@ mp_status mp_free(mp_pool *pool, void *address) {
             return MP_OK;
         }
         mp_tab_leave(tab);
+    } else if (cache && !slab) {
+        return free_medium(pool, cache, address);
     }
     return free_locked(pool, address);
 }

@@ -36,6 +36,7 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
         pthread_mutex_unlock(&pool->lock);
         return status;
     }
+    if (old.extent) mp_thread_cache_forget(old.extent);
     size_t growth = mp_excess(size, old.size), kept = mp_min(size, old.size);
     mp_stats change = {.allocation_count = 1, .total_allocated = size,
                        .deallocation_count = 1, .total_deallocated = old.size};

@@ -25,7 +25,8 @@ static mp_slab_entry *map_entry(uintptr_t start) {
     return &leaf[number % MP_SLAB_MAP_SIZE];
 }
 
-static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned size_class) {
+static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned list) {
+    unsigned size_class = list % MP_CLASSES;
     size_t slot_size = mp_class_size(size_class), count = MP_SLAB_SIZE / slot_size;
     /* One more tag, always 0, answers for the unused end of the slab. */
     mp_slab *slab = calloc(1, sizeof *slab + (count + 1) * sizeof slab->tags[0]);
@@ -42,13 +43,14 @@ static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned size_class) {
     slab->owner = slabs;
     slab->extent = block.extent;
     slab->size_class = (uint16_t)size_class;
+    slab->list = (uint16_t)list;
     slab->slot_size = (uint32_t)slot_size;
     slab->slot_count = (uint16_t)count;
     slab->reciprocal = (uint32_t)(UINT32_MAX / slot_size + 1);
     slab->first_fresh = block.reused ? slab->slot_count : 0;
     for (size_t slot = 0; slot < count; slot += 64)
         slab->free_slots[slot / 64] = ~0ull >> mp_excess(slot + 64, count);
-    LIST_INSERT_HEAD(&slabs->with_room[size_class], slab, in_class);
+    LIST_INSERT_HEAD(&slabs->with_room[list], slab, in_class);
     slabs->count++;
     *entry = slab;
     return slab;
@@ -70,9 +72,11 @@ static void dissolve(mp_slabs *slabs, mp_heap *heap, mp_slab *slab) {
     mp_heap_give(heap, extent);
 }
 
-mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned size_class, bool *reused) {
-    mp_slab *slab = LIST_FIRST(&slabs->with_room[size_class]);
-    if (!slab && !(slab = create(slabs, heap, size_class))) return (mp_slot){0};
+mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned lane, unsigned size_class,
+                      bool *reused) {
+    unsigned list = lane * MP_CLASSES + size_class;
+    mp_slab *slab = LIST_FIRST(&slabs->with_room[list]);
+    if (!slab && !(slab = create(slabs, heap, list))) return (mp_slot){0};
     size_t word = 0;
     while (!slab->free_slots[word]) word++;
     size_t slot = word * 64 + (size_t)__builtin_ctzll(slab->free_slots[word]);
@@ -105,11 +109,10 @@ void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, mp_slot given) {
     slabs->taken_bytes -= slab->slot_size;
     if (slab->taken-- == slab->slot_count) {
         LIST_REMOVE(slab, in_class);
-        LIST_INSERT_HEAD(&slabs->with_room[slab->size_class], slab, in_class);
+        LIST_INSERT_HEAD(&slabs->with_room[slab->list], slab, in_class);
     }
-    /* A class keeps its only slab, or one block in a loop would make a slab on every turn. */
-    bool is_alone =
-        LIST_FIRST(&slabs->with_room[slab->size_class]) == slab && !LIST_NEXT(slab, in_class);
+    /* A list keeps its only slab, or one block in a loop would make a slab on every turn. */
+    bool is_alone = LIST_FIRST(&slabs->with_room[slab->list]) == slab && !LIST_NEXT(slab, in_class);
     if (!slab->taken && !is_alone) dissolve(slabs, heap, slab);
 }
 
@@ -132,8 +135,8 @@ static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_sl
 
 bool mp_slabs_sweep(mp_slabs *slabs, mp_heap *heap, bool all) {
     bool more = false;
-    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++) {
-        for (mp_slab *slab = LIST_FIRST(&slabs->with_room[size_class]), *next; slab; slab = next) {
+    for (unsigned list = 0; list < MP_SLAB_LISTS; list++) {
+        for (mp_slab *slab = LIST_FIRST(&slabs->with_room[list]), *next; slab; slab = next) {
             next = LIST_NEXT(slab, in_class);
             if (!slab->sweeps_due) continue;
             slab->sweeps_due = all ? 0 : slab->sweeps_due - 1;
@@ -146,8 +149,8 @@ bool mp_slabs_sweep(mp_slabs *slabs, mp_heap *heap, bool all) {
 }
 
 void mp_slabs_destroy(mp_slabs *slabs) {
-    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++)
-        while (!LIST_EMPTY(&slabs->with_room[size_class]))
-            forget(LIST_FIRST(&slabs->with_room[size_class]));
+    for (unsigned list = 0; list < MP_SLAB_LISTS; list++)
+        while (!LIST_EMPTY(&slabs->with_room[list]))
+            forget(LIST_FIRST(&slabs->with_room[list]));
     while (!LIST_EMPTY(&slabs->full)) forget(LIST_FIRST(&slabs->full));
 }

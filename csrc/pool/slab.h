@@ -12,6 +12,10 @@ enum {
     MP_SLAB_SIZE = 1 << MP_SLAB_BITS,
     MP_SMALL_MAX = 8192,
     MP_CLASSES = 40,
+    /* Threads are dealt in turn to lanes with slabs of their own. Sharing a slab would mean
+     * writing tags in the same cache line. */
+    MP_LANES = 8,
+    MP_SLAB_LISTS = MP_LANES * MP_CLASSES,
     MP_SLAB_WORDS = MP_SLAB_SIZE / 64 / 64,
     MP_SLAB_MAP_SIZE = 1 << 16, /* two levels cover 48 bits of address */
 };
@@ -22,6 +26,7 @@ typedef struct mp_slab {
     mp_slabs *owner;
     uint32_t slot_size, reciprocal; /* offset * reciprocal >> 32 is offset / slot_size */
     uint16_t size_class, slot_count;
+    uint16_t list;        /* lane * MP_CLASSES + size_class */
     uint16_t taken;       /* slots that are live or in a thread's cache */
     uint16_t first_fresh; /* slots from here up have never held memory */
     uint16_t released;    /* a bit for each page that was given back */
@@ -33,7 +38,7 @@ typedef struct mp_slab {
 } mp_slab;
 
 struct mp_slabs {
-    LIST_HEAD(, mp_slab) with_room[MP_CLASSES], full;
+    LIST_HEAD(, mp_slab) with_room[MP_SLAB_LISTS], full;
     size_t count, taken_bytes, released_bytes;
 };
 
@@ -80,7 +85,8 @@ static inline unsigned mp_slab_pages_under(const mp_slab *slab, size_t slot, siz
 }
 
 /* The address is NULL on failure. `*reused` says whether the slot already had memory. */
-mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned size_class, bool *reused);
+mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned lane, unsigned size_class,
+                      bool *reused);
 void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, mp_slot slot);
 /* Gives back the free pages of slabs left alone since the last sweep, or of all of them.
  * Returns whether a later sweep would find more. */

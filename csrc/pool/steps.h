@@ -84,7 +84,8 @@ static ALWAYS_INLINE block take_slot(mp_pool *pool, mp_tab *tab, size_t size) {
     bool reused = true;
     mp_slot slot = tab && tab->ledger == &pool->ledger && cache->counts[size_class]
                        ? cache->slots[size_class][--cache->counts[size_class]]
-                       : mp_slabs_take(&pool->slabs, &pool->heap, size_class, &reused);
+                       : mp_slabs_take(&pool->slabs, &pool->heap, mp_thread_number() % MP_LANES,
+                                       size_class, &reused);
     return (block){.address = slot.address, .tag = slot.tag, .reused = reused};
 }
 
@@ -131,6 +132,7 @@ static ALWAYS_INLINE block take(mp_pool *pool, mp_tab *tab, mp_shape wanted, mp_
 static ALWAYS_INLINE void give(mp_pool *pool, mp_tab *tab, const block *dead) {
     mp_poison(dead->address, dead->size);
     if (dead->extent) {
+        mp_thread_cache_forget(dead->extent);
         mp_heap_give(&pool->heap, dead->extent);
         return;
     }
@@ -159,7 +161,7 @@ static ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *found) 
     if (!(found->extent = mp_block_table_find(&pool->heap.blocks, (uintptr_t)address)))
         return mp_space_contains(&pool->heap.space, (uintptr_t)address) ? MP_NOT_LIVE : MP_FOREIGN;
     found->size = found->extent->requested;
-    return MP_OK;
+    return found->size == MP_PARKED ? MP_NOT_LIVE : MP_OK;
 }
 
 static ALWAYS_INLINE void count_allocation(mp_pool *pool, mp_tab *tab, const block *made,

@@ -19,7 +19,31 @@ void mp_thread_cache_spill(mp_pool *pool, mp_thread_cache *cache, unsigned size_
     memmove(slots, slots + count, cache->counts[size_class] * sizeof *slots);
 }
 
+unsigned mp_thread_number(void) {
+    static atomic_uint threads;
+    if (!mp_this_thread.number) mp_this_thread.number = ++threads;
+    return mp_this_thread.number;
+}
+
+static void drop_recent(mp_pool *pool, mp_recent_blocks *recent, unsigned entry) {
+    if (!recent->addresses[entry]) return;
+    mp_thread_cache_forget(recent->extents[entry]);
+    if (recent->parked_sizes[entry]) mp_heap_give(&pool->heap, recent->extents[entry]);
+    recent->parked_sizes[entry] = 0;
+}
+
+void mp_thread_cache_remember(mp_pool *pool, mp_thread_cache *cache, mp_extent *block) {
+    mp_recent_blocks *recent = &cache->recent;
+    unsigned entry = recent->next++ % MP_RECENT_BLOCKS;
+    drop_recent(pool, recent, entry);
+    recent->extents[entry] = block;
+    block->recent = &recent->addresses[entry];
+    atomic_store_explicit(block->recent, (void *)block->range.start, memory_order_relaxed);
+}
+
 static void empty(mp_pool *pool, mp_thread_cache *cache) {
+    for (unsigned entry = 0; entry < MP_RECENT_BLOCKS; entry++)
+        drop_recent(pool, &cache->recent, entry);
     for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++)
         if (cache->counts[size_class])
             mp_thread_cache_spill(pool, cache, size_class, cache->counts[size_class]);
