@@ -1,7 +1,8 @@
 """The pool, as programs see it."""
 
 # `mempool run` imports this module while NumPy's import is ending, so neither it nor anything
-# that it imports may import NumPy at the top.
+# that it imports may import NumPy at the top. What installing does not need is imported late, to
+# keep start-up short.
 from __future__ import annotations
 
 import functools
@@ -11,14 +12,14 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from mempool import _core
 from mempool._devices import find_device
 from mempool._layout import Shape, array_layout
-from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
 from mempool._sizes import parse_size
-from mempool._stats import MemoryStats
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import DTypeLike, NDArray
+
+    from mempool._stats import MemoryStats
 
 
 class Pool:
@@ -122,6 +123,8 @@ class Pool:
         self._raw.check()
 
     def stats(self) -> MemoryStats:
+        from mempool._stats import MemoryStats
+
         return MemoryStats(**self._raw.stats())
 
     def reset_stats(self) -> None:
@@ -129,6 +132,8 @@ class Pool:
         self._raw.reset_stats()
 
     def __enter__(self) -> Pool:
+        from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
+
         if self._on_cuda:
             CUPY_SCOPES.enter(self, self.malloc)
         else:
@@ -136,6 +141,8 @@ class Pool:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
+
         (CUPY_SCOPES if self._on_cuda else NUMPY_SCOPES).exit(self)
 
     # The methods of CuPy's pools.
