@@ -46,8 +46,9 @@ static void relieve_pressure(mp_pool *pool) {
     size_t need = mp_excess(resident + heap->recent_peak, mp_heap_committed(heap));
     pool->resident_need = mp_max(pool->resident_need, need);
     heap->recent_peak = heap->used;
-    release_in_slices(pool,
-                      mp_excess(resident, pool->resident_need + heap->margin + PRESSURE_MARGIN));
+    size_t surplus = mp_excess(resident, pool->resident_need + heap->margin + PRESSURE_MARGIN);
+    heap->paging.made_way |= surplus > 0;
+    release_in_slices(pool, surplus);
 }
 
 static void sweep(mp_pool *pool) {

@@ -71,6 +71,11 @@ void mp_paging_grew(mp_paging *paging, mp_extent *block, mp_range fresh, bool sp
         mp_range huge = mp_inner(fresh, MP_GRANULE);
         if (mp_length(huge)) mp_os_advise_huge(huge.start, mp_length(huge), true);
     }
+    /* That other memory may be free by now, and malloc should make way in its turn. */
+    if (paging->made_way && size >= MP_GRANULE) {
+        paging->made_way = false;
+        mp_os_trim_malloc();
+    }
     block->unproven = true;
     paging->growth_since_witness += mp_length(fresh);
     if (paging->growth_since_witness < WITNESS_SPACING) return;

@@ -20,6 +20,7 @@ typedef struct {
     const mp_extent *witness; /* the live block that will be examined next */
     bool witness_speculated;
     size_t growth_since_witness;
+    bool made_way; /* the cache was given up for other memory, and has not grown since */
     bool giant_zeros_get_filled;
     uintptr_t released[MP_REMEMBERED_RELEASES];
     unsigned release_count;

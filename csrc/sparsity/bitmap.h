@@ -10,8 +10,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Baseline x86-64 has no population count, so hot loops get a second build, chosen at load. */
-#if defined(__x86_64__) && defined(__GLIBC__)
+/* Baseline x86-64 has no population count, so hot loops get a second build, chosen at load.
+ * That is too early for ThreadSanitizer. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 #define MP_BITMAP_HOT __attribute__((target_clones("avx2", "default")))
 #else
 #define MP_BITMAP_HOT
