@@ -7,12 +7,24 @@
 /* Each moved granule can be a kernel mapping of its own, and a process may have 65,530. */
 #define MOST_MOVED_GRANULES 8192
 
-enum { MOVE_CANDIDATES = 64 };
+enum { MOVE_CANDIDATES = 64, MOST_HOLLOW_BLOCKS = 64 };
 
 /* ---- Giving memory back ---- */
 
+static size_t release_within(mp_heap *heap, mp_extent *cached, mp_range range) {
+    mp_range pages = mp_overlap(mp_outer(range, heap->space.backend->page_size),
+                                mp_space_pages_in(&heap->space, cached));
+    return mp_length(pages) && mp_space_release(&heap->space, cached, pages) ? mp_length(pages) : 0;
+}
+
+static inline size_t release_hollow(mp_heap *heap) {
+    if (!heap->hollow.count) return 0;
+    heap->hollow.count = 0;
+    return release_within(heap, heap->hollow.cached, heap->hollow.range);
+}
+
 size_t mp_heap_release(mp_heap *heap, size_t bytes) {
-    size_t released = 0;
+    size_t released = bytes ? release_hollow(heap) : 0;
     if (heap->space.solid) {
         for (size_t size; released < bytes && (size = mp_space_release_solid_segment(&heap->space));)
             released += size;
@@ -58,15 +70,20 @@ static void shed_idle_addresses(mp_heap *heap) {
 
 static inline void retire(mp_heap *heap, mp_extent *extent) {
     mp_range range = extent->range;
-    bool keep = !extent->unproven || mp_paging_worth_caching(&heap->paging, extent);
+    mp_verdict verdict = extent->unproven ? mp_paging_judge(&heap->paging, extent) : MP_WORTH_CACHING;
+    mp_range run = heap->hollow.range;
+    bool joins_run = verdict == MP_HOLLOW && (range.start == run.end || range.end == run.start);
+    if (!joins_run || heap->hollow.count == MOST_HOLLOW_BLOCKS) release_hollow(heap);
     heap->used -= mp_length(range);
     mp_extent *cached = mp_space_settle(&heap->space, extent, MP_CACHED);
     if (!heap->space.backend->demand_paged) return;
-    if (!keep) {
-        range = mp_overlap(mp_outer(range, heap->space.backend->page_size),
-                           mp_space_pages_in(&heap->space, cached));
-        if (mp_length(range)) mp_space_release(&heap->space, cached, range);
+    if (joins_run) {
+        if (heap->hollow.count++) range = (mp_range){mp_min(range.start, run.start), mp_max(range.end, run.end)};
+        heap->hollow.cached = cached;
+    } else if (verdict != MP_WORTH_CACHING) {
+        release_within(heap, cached, range);
     }
+    if (verdict == MP_HOLLOW) heap->hollow.range = range;
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_heap_release(heap, surplus);
     if (mp_heap_is_short_of_addresses(heap)) shed_idle_addresses(heap);
@@ -156,6 +173,7 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, bool zeroed, bool reu
 }
 
 mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose) {
+    release_hollow(heap);
     if (!mp_space_prepare(&heap->space)) return (mp_block){0};
     if (!heap->space.backend->demand_paged) return mp_driver_heap_take(heap, shape, NULL, true);
     bool zeroed = purpose == MP_FOR_ZEROS;
@@ -198,6 +216,7 @@ static bool extend(mp_heap *heap, mp_extent *block, size_t size) {
 
 bool mp_heap_resize_in_place(mp_heap *heap, mp_extent *block, size_t size) {
     if (size == mp_length(block->range)) return true;
+    release_hollow(heap);
     if (!mp_space_prepare(&heap->space)) return false;
     if (size > mp_length(block->range)) return extend(heap, block, size);
     mp_extent *tail = mp_space_split(&heap->space, block, block->range.start + size);

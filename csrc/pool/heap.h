@@ -22,6 +22,13 @@ typedef struct {
     mp_pending *pending;
     uint64_t last_stream; /* to add to the cache */
     bool several_streams; /* may have cached extents */
+    /* Neighbouring hollow blocks that were freed in a row, and are to be released with one call.
+     * They are cached meanwhile, and go before anything else changes. */
+    struct {
+        mp_extent *cached;
+        mp_range range;
+        unsigned count;
+    } hollow;
     mp_block_table blocks;
     mp_paging paging;
     mp_space space;

@@ -9,7 +9,8 @@
 #define WITNESS_SPACING (256 * MP_KIB) /* examinations cost system calls */
 #define SMALLEST_EXAMINED (32 * MP_KIB)
 
-enum { SAMPLES = 8, SAMPLE_BYTES = 4096, MOST_CONFIDENCE = 4, MOST_WRONG_GUESSES = 64 };
+enum { SAMPLES = 8, HALF = 4, DENSE = 6, SAMPLE_BYTES = 4096 };
+enum { MOST_CONFIDENCE = 4, MOST_WRONG_GUESSES = 64 };
 
 /* Inside a huge page everything is resident, so only contents show what was touched. A page
  * filled with zeros passes for untouched, which errs toward NumPy's own behaviour. */
@@ -19,23 +20,24 @@ static bool was_written(uintptr_t page) {
            (bytes[0] || memcmp(bytes, bytes + 1, sizeof bytes - 1));
 }
 
-/* Whether at least `needed` sampled pages pass. Steps of the golden ratio cover the block
- * evenly, without falling in with any stride of the program's. */
-static bool enough_pages(const mp_extent *block, bool (*passes)(uintptr_t), int needed) {
+/* How many sampled pages pass, up to `enough`; 0 if the first two do not. Steps of the golden
+ * ratio cover the block evenly, without falling in with any stride of the program's. */
+static int sample(const mp_extent *block, bool (*passes)(uintptr_t), int enough) {
     size_t page_size = mp_os_page_size();
     mp_range pages = mp_inner(block->range, page_size);
     size_t count = mp_length(pages) / page_size;
-    if (!count) return true;
+    if (!count) return enough;
     uint16_t fraction = 0;
-    for (int left = SAMPLES; needed > 0 && needed <= left; left--) {
+    int passed = 0;
+    for (int tried = 0; tried < (passed ? SAMPLES : 2) && passed < enough; tried++) {
         fraction += 40503;
-        needed -= passes(pages.start + (count * fraction >> 16) * page_size);
+        passed += passes(pages.start + (count * fraction >> 16) * page_size);
     }
-    return needed == 0;
+    return passed;
 }
 
 static bool is_dense(const mp_extent *block) {
-    return enough_pages(block, was_written, SAMPLES * 3 / 4);
+    return sample(block, was_written, DENSE) == DENSE;
 }
 
 /* Each wrong guess costs more confidence than the last, so that a program that mixes dense and
@@ -93,11 +95,12 @@ static bool released_lately(mp_paging *paging, uintptr_t start) {
 
 /* Caching a barely touched block would let later owners make it resident bit by bit. A loop
  * that keeps asking for the same one is spared the system calls, as it is by malloc. */
-bool mp_paging_worth_caching(mp_paging *paging, const mp_extent *block) {
+mp_verdict mp_paging_judge(mp_paging *paging, const mp_extent *block) {
     size_t size = mp_length(block->range);
     if (block == paging->witness) examine_witness(paging);
     if (block->zeroed && size >= MP_GIANT) paging->giant_zeros_get_filled = is_dense(block);
-    if (size < SMALLEST_EXAMINED || enough_pages(block, mp_os_is_resident, SAMPLES / 2))
-        return true;
-    return size < MP_GIANT && released_lately(paging, block->range.start);
+    int resident = size < SMALLEST_EXAMINED ? HALF : sample(block, mp_os_is_resident, HALF);
+    if (resident == HALF || (size < MP_GIANT && released_lately(paging, block->range.start)))
+        return MP_WORTH_CACHING;
+    return resident ? MP_SPARSE : MP_HOLLOW;
 }

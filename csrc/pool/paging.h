@@ -35,7 +35,13 @@ static inline bool mp_paging_wants_vacant_zeros(const mp_paging *paging, size_t 
     return size >= MP_GIANT && !paging->giant_zeros_get_filled;
 }
 
-/* Called as a block is freed, if it is unproven. False means that it holds little memory. */
-bool mp_paging_worth_caching(mp_paging *paging, const mp_extent *block);
+typedef enum {
+    MP_WORTH_CACHING,
+    MP_SPARSE, /* under half of it is resident */
+    MP_HOLLOW, /* next to none of it is */
+} mp_verdict;
+
+/* Called as a block is freed, if it is unproven. */
+mp_verdict mp_paging_judge(mp_paging *paging, const mp_extent *block);
 
 #endif

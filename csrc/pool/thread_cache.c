@@ -5,7 +5,7 @@
 
 #include "pool/janitor.h"
 
-_Thread_local mp_thread mp_this_thread;
+MP_FAST_THREAD_LOCAL mp_thread mp_this_thread;
 
 static pthread_key_t exit_key;
 static bool has_exit_key;

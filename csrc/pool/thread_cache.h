@@ -40,7 +40,15 @@ typedef struct {
     unsigned number; /* from 1, once it has needed a slab */
 } mp_thread;
 
-extern __attribute__((visibility("hidden"))) _Thread_local mp_thread mp_this_thread;
+/* On x86-64 a library otherwise calls a function for each access, which shows on tiny arrays.
+ * glibc keeps some hundreds of bytes for libraries that ask this way; ours must stay far below. */
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define MP_FAST_THREAD_LOCAL __attribute__((tls_model("initial-exec"))) _Thread_local
+#else
+#define MP_FAST_THREAD_LOCAL _Thread_local
+#endif
+
+extern __attribute__((visibility("hidden"))) MP_FAST_THREAD_LOCAL mp_thread mp_this_thread;
 
 static inline mp_tab *mp_own_tab(void) {
     mp_thread_cache *cache = mp_this_thread.cache;

@@ -127,6 +127,23 @@ static void memory_stays_near_the_peak_of_live_bytes(void) {
     finish(pool);
 }
 
+static void barely_touched_blocks_are_not_cached(void) {
+    mp_pool *pool = new_pool();
+    char *blocks[300];
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < 300; i++) {
+            blocks[i] = mp_alloc_zeroed(pool, 400000);
+            EXPECT(!blocks[i][0] && !blocks[i][399999]);
+            blocks[i][0] = blocks[i][399999] = 1;
+        }
+        for (int i = 0; i < 300; i++) mp_free(pool, blocks[round ? i * (round * 6 - 5) % 300 : 299 - i]);
+        expect_sound(pool);
+        mp_free(pool, mp_alloc(pool, 20000));
+        EXPECT(mp_pool_stats(pool).cached_bytes < 2 * MP_MIB);
+    }
+    finish(pool);
+}
+
 static void locked_pages_are_never_taken_for_zeros(void) {
     mp_pool *pool = new_pool();
     char *block = filled(pool, 40000, 9), *neighbour = filled(pool, 40000, 9);
@@ -201,6 +218,7 @@ int main(void) {
     bytes_freed_above_the_limit_cannot_be_taken_again();
     resizing_keeps_contents();
     memory_stays_near_the_peak_of_live_bytes();
+    barely_touched_blocks_are_not_cached();
     locked_pages_are_never_taken_for_zeros();
     the_cache_shrinks_with_the_memory();
     check_names_a_broken_rule();
