@@ -34,7 +34,12 @@ class Contender:
         command = [sys.executable, *self.launcher, *arguments]
         # Away from the checkout, whose mempool/ would hide an installed copy.
         return subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=self.environment, cwd=RESULTS.parent
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=self.environment,
+            cwd=RESULTS.parent,
         )
 
 

@@ -21,6 +21,7 @@ from mempool._sizes import format_size
 HERE = Path(__file__).resolve().parent
 SIZES = [8, 128, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20, 1 << 30]
 Case = tuple[int, int, int, int]  # threads, live blocks, size, whether it is touched
+Measure = Callable[[list[Contender]], list[float]]
 CASES: list[Case] = [
     *((threads, 1, size, touch) for touch in (0, 1) for threads in (1, 2) for size in SIZES),
     *((1, live, size, 0) for size in (128, 16 << 10) for live in (100, 10_000, 1_000_000)),
@@ -67,6 +68,30 @@ def in_python(arguments: tuple[object, ...], contender: Contender) -> float:
     return float(contender.start(*map(str, arguments)).communicate()[0])
 
 
+def through_numpy(case: Case, contenders: list[Contender]) -> list[float]:
+    """The processes alternate batch by batch, so that each meets the machine's quiet moments."""
+
+    def batch(process: subprocess.Popen[str]) -> float:
+        assert process.stdin is not None and process.stdout is not None
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    processes = [each.start("micro_numpy.py", *map(str, case)) for each in contenders]
+    slow = case[3] and case[2] > 16 << 20
+    batches = [list(map(batch, processes)) for _ in range(3 if slow else 60)]
+    for process in processes:
+        process.communicate()
+    return list(map(min, zip(*batches, strict=True)))
+
+
+def in_turn(measure: Callable[[Contender], float], repeats: int = 1) -> Measure:
+    def best_of_each(contenders: list[Contender]) -> list[float]:
+        rounds = [list(map(measure, contenders)) for _ in range(repeats)]
+        return list(map(min, zip(*rounds, strict=True)))
+
+    return best_of_each
+
+
 def start_up_ms(contender: Contender) -> float:
     start = time.perf_counter()
     contender.start("-c", "import numpy").communicate()
@@ -86,24 +111,27 @@ def main() -> None:
     options = parser.parse_args()
     harness, pair = build_harness(), [STOCK, MEMPOOL]
     everyone = [STOCK, *peers(), MEMPOOL]
-    tables: dict[str, tuple[list[Contender], dict[str, Callable[[Contender], float]]]] = {
-        "C, ns": (everyone, {describe(case): partial(in_c, harness, case) for case in CASES}),
+    tables: dict[str, tuple[list[Contender], dict[str, Measure]]] = {
+        "C, ns": (
+            everyone,
+            {describe(case): in_turn(partial(in_c, harness, case)) for case in CASES},
+        ),
         "NumPy, ns": (
             pair,
-            {describe(case): partial(in_python, ("micro_numpy.py", *case)) for case in CASES},
+            {describe(case): partial(through_numpy, case) for case in CASES},
         ),
         "Other": (
             pair,
             {
-                "faults in a warm loop, % of pages": partial(in_python, ("-c", WARM_LOOP)),
+                "faults in a warm loop, % of pages": in_turn(partial(in_python, ("-c", WARM_LOOP))),
                 **{
-                    f"4,000 barely touched np.{make} of {size} MiB, {unit}": partial(
-                        in_python, ("-c", BARELY_TOUCHED, make, size << 20, unit)
+                    f"4,000 barely touched np.{make} of {size} MiB, {unit}": in_turn(
+                        partial(in_python, ("-c", BARELY_TOUCHED, make, size << 20, unit)), 3
                     )
-                    for make, size in (("empty", 1), ("zeros", 1), ("zeros", 64))
+                    for make, size in (("empty", 1), ("zeros", 8), ("zeros", 64))
                     for unit in ("ms", "MiB")
                 },
-                "start and import NumPy, ms": start_up_ms,
+                "start and import NumPy, ms": in_turn(start_up_ms, 15),
             },
         ),
     }
@@ -112,7 +140,7 @@ def main() -> None:
         best: dict[str, dict[str, float]] = {}
         chosen = [name for name in cases if options.only in f"{title} {name}"]
         for name in tqdm(chosen, desc=title, leave=False, file=sys.stderr):
-            rounds = [[cases[name](each) for each in contenders] for _ in range(options.rounds)]
+            rounds = [cases[name](contenders) for _ in range(options.rounds)]
             columns = zip(contenders, zip(*rounds, strict=True), strict=True)
             best[name] = {contender.name: min(figures) for contender, figures in columns}
         rows = [

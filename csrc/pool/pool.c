@@ -111,7 +111,7 @@ static NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
     return MP_OK;
 }
 
-static NEVER_INLINE mp_status free_medium(mp_pool *pool, mp_thread_cache *cache, void *address) {
+static mp_status free_medium(mp_pool *pool, mp_thread_cache *cache, void *address) {
     mp_recent_blocks *recent = &cache->recent;
     bool parked = false;
     if (mp_tab_enter(&cache->tab, &pool->ledger) && address) {
@@ -132,28 +132,52 @@ static NEVER_INLINE mp_status free_medium(mp_pool *pool, mp_thread_cache *cache,
     return parked ? MP_OK : free_locked(pool, address);
 }
 
-mp_status mp_free(mp_pool *pool, void *address) {
+/* Frees a slot of a noted slab into the thread's cache, if it can. Needs an entered tab. */
+static ALWAYS_INLINE bool free_slot(mp_thread_cache *cache, const mp_slab_note *note, void *address) {
+    size_t size_class = note->size_class, count = cache->counts[size_class];
+    uint16_t *tag = mp_slab_live_tag(note->tags, note->reciprocal, note->slot_size, address);
+    if (!LIKELY(tag && count < MP_CACHED_SLOTS)) return false;
+    mp_poison(address, note->slot_size);
+    mp_tab_refund(&cache->tab, *tag - 1u);
+    *tag = 0;
+    cache->slots[size_class][count] = (mp_slot){address, tag};
+    cache->counts[size_class] = (uint8_t)(count + 1);
+    return true;
+}
+
+static NEVER_INLINE mp_status free_by_map(mp_pool *pool, void *address) {
     report_free(pool, address);
     mp_thread_cache *cache = mp_this_thread.cache;
+    if (!cache) return free_locked(pool, address);
     mp_slab *slab = mp_slab_of(address);
-    if (LIKELY(cache && slab && slab->owner == &pool->slabs)) {
-        unsigned size_class = slab->size_class;
-        uint16_t *tag = mp_slab_live_tag(slab, address);
-        mp_tab *tab = &cache->tab;
-        if (LIKELY(mp_tab_enter(tab, &pool->ledger) && tag &&
-                   cache->counts[size_class] < MP_CACHED_SLOTS)) {
-            mp_poison(address, slab->slot_size);
-            mp_tab_refund(tab, *tag - 1u);
-            *tag = 0;
-            cache->slots[size_class][cache->counts[size_class]++] = (mp_slot){address, tag};
-            mp_tab_leave(tab);
+    if (!slab) return free_medium(pool, cache, address);
+    bool freed = false;
+    if (mp_tab_enter(&cache->tab, &pool->ledger) && slab->owner == &pool->slabs) {
+        mp_slab_note *note = mp_slab_note_for(&cache->notes, address);
+        atomic_store_explicit(&note->last_byte, mp_slab_last_byte(address), memory_order_relaxed);
+        note->tags = slab->tags;
+        note->reciprocal = slab->reciprocal;
+        note->slot_size = slab->slot_size;
+        note->size_class = slab->size_class;
+        freed = free_slot(cache, note, address);
+    }
+    mp_tab_leave(&cache->tab);
+    return freed ? MP_OK : free_locked(pool, address);
+}
+
+mp_status mp_free(mp_pool *pool, void *address) {
+    mp_thread_cache *cache = mp_this_thread.cache;
+    if (LIKELY(cache) && LIKELY(!mp_current_observer)) {
+        const mp_slab_note *note = mp_slab_note_for(&cache->notes, address);
+        if (LIKELY(mp_tab_enter(&cache->tab, &pool->ledger)) &&
+            LIKELY(note->last_byte == mp_slab_last_byte(address)) &&
+            LIKELY(free_slot(cache, note, address))) {
+            mp_tab_leave(&cache->tab);
             return MP_OK;
         }
-        mp_tab_leave(tab);
-    } else if (cache && !slab) {
-        return free_medium(pool, cache, address);
+        mp_tab_leave(&cache->tab);
     }
-    return free_locked(pool, address);
+    return free_by_map(pool, address);
 }
 
 bool mp_pool_owns(mp_pool *pool, const void *address) {

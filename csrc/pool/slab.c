@@ -68,6 +68,12 @@ static void dissolve(mp_slabs *slabs, mp_heap *heap, mp_slab *slab) {
         (size_t)__builtin_popcount(slab->released) * heap->space.backend->page_size;
     slabs->count--;
     if (slab->released) extent->unproven = true;
+    void *start = (void *)extent->range.start;
+    mp_slab_notes *notes;
+    LIST_FOREACH(notes, &slabs->notes, in_slabs) {
+        uintptr_t noted = mp_slab_last_byte(start);
+        atomic_compare_exchange_strong(&mp_slab_note_for(notes, start)->last_byte, &noted, 0);
+    }
     forget(slab);
     mp_heap_give(heap, extent);
 }

@@ -37,7 +37,31 @@ typedef struct mp_slab {
     uint16_t tags[]; /* for each slot, the bytes requested plus one, or 0 unless it is live */
 } mp_slab;
 
+/* One thread's notes on the slabs that it has lately freed into. They spare it the loads of the
+ * map and of the slab's header, each of which waits for the one before. */
+enum { MP_SLAB_NOTES = 16 };
+
+typedef struct {
+    _Atomic(uintptr_t) last_byte; /* of the slab; cleared, by any thread, when it is dissolved */
+    uint16_t *tags;
+    uint32_t reciprocal, slot_size, size_class;
+} mp_slab_note;
+
+typedef struct mp_slab_notes {
+    mp_slab_note entries[MP_SLAB_NOTES];
+    LIST_ENTRY(mp_slab_notes) in_slabs;
+} mp_slab_notes;
+
+static inline uintptr_t mp_slab_last_byte(const void *address) {
+    return (uintptr_t)address | (MP_SLAB_SIZE - 1);
+}
+
+static inline mp_slab_note *mp_slab_note_for(mp_slab_notes *notes, const void *address) {
+    return &notes->entries[((uintptr_t)address >> MP_SLAB_BITS) % MP_SLAB_NOTES];
+}
+
 struct mp_slabs {
+    LIST_HEAD(, mp_slab_notes) notes;
     LIST_HEAD(, mp_slab) with_room[MP_SLAB_LISTS], full;
     size_t count, taken_bytes, released_bytes;
 };
@@ -73,9 +97,10 @@ static inline mp_slab *mp_slab_of(const void *address) {
 }
 
 /* The tag of the live slot that starts at `address`, or NULL. */
-static inline uint16_t *mp_slab_live_tag(mp_slab *slab, const void *address) {
-    uint64_t offset = (uintptr_t)address % MP_SLAB_SIZE, slot = offset * slab->reciprocal >> 32;
-    return slot * slab->slot_size == offset && slab->tags[slot] ? &slab->tags[slot] : NULL;
+static inline uint16_t *mp_slab_live_tag(uint16_t *tags, uint32_t reciprocal, uint32_t slot_size,
+                                         const void *address) {
+    uint64_t offset = (uintptr_t)address % MP_SLAB_SIZE, slot = offset * reciprocal >> 32;
+    return slot * slot_size == offset && tags[slot] ? &tags[slot] : NULL;
 }
 
 /* A bit for each page that a slot touches. */

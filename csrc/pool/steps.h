@@ -154,7 +154,8 @@ static ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *found) 
     *found = (block){.address = address};
     if (slab) {
         if (slab->owner != &pool->slabs) return MP_FOREIGN;
-        if (!(found->tag = mp_slab_live_tag(slab, address))) return MP_NOT_LIVE;
+        found->tag = mp_slab_live_tag(slab->tags, slab->reciprocal, slab->slot_size, address);
+        if (!found->tag) return MP_NOT_LIVE;
         found->size = *found->tag - 1u;
         return MP_OK;
     }

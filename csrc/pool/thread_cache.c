@@ -56,11 +56,23 @@ void mp_thread_caches_flush(mp_pool *pool) {
     LIST_FOREACH(cache, &pool->thread_caches, in_pool) empty(pool, cache);
 }
 
+static void link_cache(mp_thread_cache *cache, mp_pool *pool) {
+    for (int note = 0; note < MP_SLAB_NOTES; note++) cache->notes.entries[note].last_byte = 0;
+    LIST_INSERT_HEAD(&pool->slabs.notes, &cache->notes, in_slabs);
+    LIST_INSERT_HEAD(&pool->thread_caches, cache, in_pool);
+    cache->pool = pool;
+}
+
+static void unlink_cache(mp_thread_cache *cache) {
+    LIST_REMOVE(&cache->notes, in_slabs);
+    LIST_REMOVE(cache, in_pool);
+    cache->pool = NULL;
+}
+
 void mp_thread_caches_detach(mp_pool *pool, bool threads_are_gone) {
     mp_thread_caches_flush(pool);
     for (mp_thread_cache *cache; (cache = LIST_FIRST(&pool->thread_caches));) {
-        LIST_REMOVE(cache, in_pool);
-        cache->pool = NULL;
+        unlink_cache(cache);
         if (threads_are_gone && cache != mp_this_thread.cache) free(cache);
     }
 }
@@ -72,8 +84,7 @@ static void detach_own(mp_thread_cache *cache) {
     pthread_mutex_lock(&pool->lock);
     mp_ledgers_close_own_tab(&cache->tab);
     empty(pool, cache);
-    LIST_REMOVE(cache, in_pool);
-    cache->pool = NULL;
+    unlink_cache(cache);
     pthread_mutex_unlock(&pool->lock);
 }
 
@@ -109,8 +120,7 @@ void mp_thread_cache_attach(mp_pool *pool) {
     if (pthread_mutex_trylock(&mp_registry_lock) != 0) return;
     if (cache->pool != pool) detach_own(cache);
     pthread_mutex_lock(&pool->lock);
-    if (!cache->pool) LIST_INSERT_HEAD(&pool->thread_caches, cache, in_pool);
-    cache->pool = pool;
+    if (!cache->pool) link_cache(cache, pool);
     mp_ledger_open_tab(&pool->ledger, &cache->tab);
     pool->watched = true;
     pthread_mutex_unlock(&pool->lock);

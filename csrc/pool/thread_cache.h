@@ -30,6 +30,7 @@ typedef struct mp_thread_cache {
     uint8_t counts[MP_CLASSES];
     mp_pool *pool; /* changed under the locks of the registry and of the pool */
     LIST_ENTRY(mp_thread_cache) in_pool;
+    mp_slab_notes notes;
     mp_recent_blocks recent;
     mp_slot slots[MP_CLASSES][MP_CACHED_SLOTS];
 } mp_thread_cache;
