@@ -1,7 +1,8 @@
 """Races stock NumPy, tuned glibc, mimalloc, jemalloc, tcmalloc and mempool on whole programs.
 
-Every round runs each program once under each allocator, in a shuffled order. A figure is the
-median over the rounds, as a ratio to stock NumPy's.
+Every round runs each program once under each allocator, in a shuffled order. Figures are ratios
+to stock NumPy. Time is the best of the rounds, since other load only ever adds to it; memory and
+faults are medians.
 """
 
 import argparse
@@ -60,10 +61,10 @@ def race(
 def ratios_to_stock(samples: dict[str, dict[str, list[Sample]]], measure: str) -> Ratios:
     ratios: Ratios = {}
     for workload, runs in samples.items():
-        medians = {name: statistics.median(run[measure] for run in runs[name]) for name in runs}
-        stock = medians.pop(STOCK.name)
-        power = -1 if measure == "seconds" else 1
-        ratios[workload] = {name: (median / stock) ** power for name, median in medians.items()}
+        summarise, power = (min, -1) if measure == "seconds" else (statistics.median, 1)
+        figures = {name: summarise([run[measure] for run in runs[name]]) for name in runs}
+        stock = figures.pop(STOCK.name)
+        ratios[workload] = {name: (figure / stock) ** power for name, figure in figures.items()}
     rows = list(ratios.values())
     worst = min if measure == "seconds" else max
     ratios["geometric mean"] = {
@@ -97,7 +98,7 @@ def draw(tables: dict[str, Ratios], path: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", type=Path, help="files or folders of workloads")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only stock NumPy and mempool")
     parser.add_argument("--out", type=Path, default=RESULTS, help="for race.json and race.png")
     options = parser.parse_args()
