@@ -49,7 +49,7 @@ class Scopes:
         self._open.set(scopes[:place] + inner)
 
 
-def _swap_cupy_allocator(allocator: object) -> object:
+def swap_cupy_allocator(allocator: object) -> object:
     from cupy.cuda import memory
 
     previous = memory._get_thread_local_allocator()
@@ -58,4 +58,4 @@ def _swap_cupy_allocator(allocator: object) -> object:
 
 
 NUMPY_SCOPES = Scopes(ContextVar[_Open]("mempool_scopes", default=()), _core.set_numpy_handler)
-CUPY_SCOPES = Scopes(_PerThread(), _swap_cupy_allocator)
+CUPY_SCOPES = Scopes(_PerThread(), swap_cupy_allocator)

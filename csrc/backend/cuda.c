@@ -41,15 +41,26 @@ void mp_cuda_leave(const mp_cuda *device, mp_cuda_scope *scope) {
 
 bool mp_cuda_synchronize(const mp_cuda *device) { return SUCCEEDS(device, cuCtxSynchronize()); }
 
+/* Asked first, since opening an unused device would create a context on it. */
+static bool is_in_use(const mp_cuda_driver *driver, int ordinal) {
+    mp_cuda_device handle;
+    unsigned flags;
+    int active;
+    return driver->cuDeviceGet(&handle, ordinal) ||
+           driver->cuDevicePrimaryCtxGetState(handle, &flags, &active) || active;
+}
+
 /* Before memory goes away. Any stream of any device that can reach it may be using it, and not
  * all of them are known to the pool. */
 static bool wait_for_users(const mp_backend *backend) {
     const mp_cuda *owner = (const mp_cuda *)backend;
     bool idle = true;
-    for (int ordinal = 0; ordinal < MOST_DEVICES; ordinal++) {
-        const mp_cuda *device = devices[ordinal];
-        if (device && (device == owner || owner->access_count != 1))
-            idle &= mp_cuda_synchronize(device);
+    if (owner->access_count == 1 || mp_cuda_driver_lost_to_fork()) return mp_cuda_synchronize(owner);
+    for (int ordinal = 0; ordinal < owner->driver->device_count; ordinal++) {
+        if (!is_in_use(owner->driver, ordinal)) continue;
+        const char *reason;
+        const mp_cuda *device = (const mp_cuda *)mp_cuda_backend(ordinal, &reason);
+        idle &= device && mp_cuda_synchronize(device);
     }
     return idle;
 }

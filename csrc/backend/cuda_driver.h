@@ -135,6 +135,7 @@ typedef struct {
                                                                                                    \
     X(cuDevicePrimaryCtxRetain, , (mp_cuda_context *context, mp_cuda_device device))               \
     X(cuDevicePrimaryCtxRelease, _v2, (mp_cuda_device device))                                     \
+    X(cuDevicePrimaryCtxGetState, , (mp_cuda_device device, unsigned *flags, int *active))         \
     X(cuCtxGetCurrent, , (mp_cuda_context *context))                                               \
     X(cuCtxGetDevice, , (mp_cuda_device *device))                                                  \
     X(cuCtxPushCurrent, _v2, (mp_cuda_context context))                                            \

@@ -3,6 +3,7 @@
 #endif
 #include "backend/os.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <malloc.h>
@@ -74,13 +75,17 @@ uintptr_t mp_os_map(size_t size, size_t alignment) {
 bool mp_os_unmap(uintptr_t start, size_t size) { return munmap((void *)start, size) == 0; }
 
 bool mp_os_discard(uintptr_t start, size_t size) {
-    return madvise((void *)start, size, MADV_DONTNEED) == 0;
+    if (madvise((void *)start, size, MADV_DONTNEED) == 0) return true;
+    /* The last owner may have left pages locked, as it could with malloc's. */
+    return syscall(SYS_munlock, start, size) == 0 && madvise((void *)start, size, MADV_DONTNEED) == 0;
 }
 
-/* A call that overwrites a mapping can fail after it has removed the old one. */
+/* A call that overwrites a mapping can fail after it has removed the old one. Callers avoid the
+ * known causes. Should the hole appear all the same, and not be filled, then whatever is mapped
+ * there next would share its memory with an array: stopping is the lesser harm. */
 static void refill_hole(uintptr_t start, size_t size) {
-    void *mapped = map(start, size, MAP_NORESERVE | MAP_IF_UNMAPPED);
-    if (mapped != MAP_FAILED && mapped != (void *)start) munmap(mapped, size);
+    bool is_hole = syscall(SYS_msync, start, size, MS_ASYNC) != 0 && errno == ENOMEM;
+    if (is_hole && map(start, size, MAP_NORESERVE | MAP_IF_UNMAPPED) != (void *)start) abort();
 }
 
 bool mp_os_replace(uintptr_t start, size_t size) {
@@ -155,9 +160,12 @@ size_t mp_os_address_limit(void) {
     size_t limit = SIZE_MAX;
     if (getrlimit(RLIMIT_AS, &space) == 0) limit = mp_min(limit, space.rlim_cur);
     if (getrlimit(RLIMIT_DATA, &data) == 0) limit = mp_min(limit, data.rlim_cur);
-    if (read_number("/proc/sys/vm/overcommit_memory") == OVERCOMMIT_STRICT)
-        limit = mp_min(limit, mp_os_memory_size());
-    return limit;
+    static atomic_size_t commit_limit; /* 0 until read */
+    if (!commit_limit) {
+        bool strict = read_number("/proc/sys/vm/overcommit_memory") == OVERCOMMIT_STRICT;
+        commit_limit = strict ? mp_os_memory_size() : SIZE_MAX;
+    }
+    return mp_min(limit, commit_limit);
 }
 
 size_t mp_os_resident_bytes(void) {

@@ -10,7 +10,7 @@
 size_t mp_os_page_size(void);
 uintptr_t mp_os_map(size_t size, size_t alignment); /* 0 on failure */
 bool mp_os_unmap(uintptr_t start, size_t size);
-/* Gives pages back; they read as zero afterwards. Fails on locked pages. */
+/* Gives pages back; they read as zero afterwards. */
 bool mp_os_discard(uintptr_t start, size_t size);
 /* As discard, and also frees the page tables and forgets advice and moves. */
 bool mp_os_replace(uintptr_t start, size_t size);

@@ -68,6 +68,11 @@ static void shed_idle_addresses(mp_heap *heap) {
     heap->idle_addresses_kept = mp_min(heap->idle_addresses_kept, idle);
 }
 
+void mp_heap_follow_address_limit(mp_heap *heap) {
+    heap->address_limit = heap->space.backend->address_limit(heap->space.backend);
+    if (mp_heap_is_short_of_addresses(heap)) shed_idle_addresses(heap);
+}
+
 static inline void retire(mp_heap *heap, mp_extent *extent) {
     mp_range range = extent->range;
     mp_verdict verdict = extent->unproven ? mp_paging_judge(&heap->paging, extent) : MP_WORTH_CACHING;
@@ -98,7 +103,9 @@ void mp_heap_give(mp_heap *heap, mp_extent *block) {
 
 bool mp_heap_book_moves(mp_heap *heap, size_t bytes) {
     size_t moves = heap->move_count + bytes / MP_GRANULE;
-    if (!heap->space.backend->move || mp_heap_is_short_of_addresses(heap) ||
+    const mp_backend *backend = heap->space.backend;
+    /* Under a limit, which may have been set a moment ago, a move can fail half done. */
+    if (!backend->move || backend->address_limit(backend) != SIZE_MAX ||
         mp_min(moves, mp_heap_committed(heap) / MP_GRANULE) > MOST_MOVED_GRANULES)
         return false;
     heap->move_count = moves;

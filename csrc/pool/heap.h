@@ -16,7 +16,7 @@ typedef struct {
     size_t least_cached; /* since the janitor last swept: this much was never needed */
     size_t margin;
     size_t move_count;
-    size_t address_limit; /* as it was at the last reservation */
+    size_t address_limit; /* as it was when last asked */
     size_t idle_addresses_kept; /* in pieces too small to give back */
     size_t ceiling; /* the pool's limit, which a driver's cache must keep under too */
     mp_pending *pending;
@@ -58,6 +58,8 @@ bool mp_heap_resize_in_place(mp_heap *heap, mp_extent *block, size_t size);
 size_t mp_heap_release(mp_heap *heap, size_t bytes);
 /* Gives back unused addresses, and starts the memory rule afresh. */
 void mp_heap_forget_peak(mp_heap *heap);
+/* A program can limit its addresses at any time. */
+void mp_heap_follow_address_limit(mp_heap *heap);
 /* Whether moving this many more bytes keeps us far from the kernel's cap on mappings. */
 bool mp_heap_book_moves(mp_heap *heap, size_t bytes);
 

@@ -82,6 +82,7 @@ static bool visit_pools(bool sweeping) {
             any = true;
             continue;
         }
+        if (pool->watched) mp_heap_follow_address_limit(&pool->heap);
         if (pool->watched && sweeping) sweep(pool);
         if (mp_heap_cached(&pool->heap) > PRESSURE_MARGIN) relieve_pressure(pool);
         any |= pool->watched;

@@ -27,18 +27,34 @@ size_t mp_pool_trim(mp_pool *pool) {
     return released;
 }
 
+/* Fails for a pool whose last reference is gone, though it is still listed. */
+static bool try_retain(mp_pool *pool) {
+    size_t references = pool->references;
+    while (references && !atomic_compare_exchange_weak(&pool->references, &references, references + 1)) {
+    }
+    return references;
+}
+
+static bool should_make_way(const mp_pool *pool, const mp_backend *refused) {
+    const mp_backend *own = pool->heap.space.backend;
+    return own == refused || (own->demand_paged && !refused->await);
+}
+
+/* Trimming a driver's pool waits for the device, so the registry is not held meanwhile. */
 void mp_trim_pools(const mp_backend *backend) {
-    mp_pool *pool;
-    pthread_mutex_lock(&mp_registry_lock);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        const mp_backend *other = pool->heap.space.backend;
-        if (other != backend && (other->await || backend->await)) continue;
+    for (mp_pool *previous = NULL, *pool;; previous = pool) {
+        pthread_mutex_lock(&mp_registry_lock);
+        pool = previous ? LIST_NEXT(previous, among_pools) : LIST_FIRST(&mp_pools);
+        while (pool && !(should_make_way(pool, backend) && try_retain(pool)))
+            pool = LIST_NEXT(pool, among_pools);
+        pthread_mutex_unlock(&mp_registry_lock);
+        if (previous) mp_pool_release(previous);
+        if (!pool) return;
         pthread_mutex_lock(&pool->lock);
         mp_pool_trim_locked(pool);
         mp_space_unreserve(&pool->heap.space, true);
         pthread_mutex_unlock(&pool->lock);
     }
-    pthread_mutex_unlock(&mp_registry_lock);
 }
 
 /* With the caches empty, neither process will copy idle pages, and neither needs the janitor
@@ -62,7 +78,10 @@ static void after_fork(bool in_child) {
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         if (in_child) mp_thread_caches_detach(pool, true);
         /* A driver's memory stays with the parent, so not even the cache may be handed out. */
-        if (in_child && !pool->heap.space.backend->demand_paged) pool->ledger.limit = 0;
+        if (in_child && !pool->heap.space.backend->demand_paged) {
+            pool->lost_to_fork = true;
+            pool->ledger.limit = 0;
+        }
         pthread_mutex_unlock(&pool->lock);
     }
     if (in_child) mp_janitor_reset();

@@ -2,7 +2,7 @@
 
 #include "pool/sanitizer.h"
 
-#define SMALLEST_SEGMENT (256 * MP_MIB)
+#define SMALLEST_SEGMENT (64 * MP_MIB)
 #define MOST_SEGMENT_SLACK (64 * MP_GIB)
 
 static mp_extent *reserve_segment(mp_heap *heap, size_t needed) {

@@ -16,6 +16,7 @@ struct mp_pool {
 
     pthread_mutex_t lock; /* guards the rest */
     bool watched;         /* the janitor runs, or is about to be started, for this pool */
+    bool lost_to_fork;    /* its limit stays 0 */
     bool called;          /* since the janitor last swept */
     LIST_HEAD(, mp_thread_cache) thread_caches;
     mp_slabs slabs;

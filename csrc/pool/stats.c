@@ -1,4 +1,5 @@
 /* Reading and resetting statistics, the limit, and the copies and fills that are counted. */
+#include "backend/os.h"
 #include "pool/thread_cache.h"
 
 static void add_memory_figures(mp_stats *stats, mp_pool *pool) {
@@ -27,19 +28,41 @@ size_t mp_pool_count_cached(mp_pool *pool) {
     return count;
 }
 
-/* All the pools stay locked until the ledger is read, so that the figures are of one moment. */
+static bool is_on(const mp_pool *pool, const mp_backend *backend) {
+    return !backend || pool->heap.space.backend == backend;
+}
+
+static void unlock_pools(const mp_backend *backend, const mp_pool *end) {
+    for (mp_pool *pool = LIST_FIRST(&mp_pools); pool != end; pool = LIST_NEXT(pool, among_pools))
+        if (is_on(pool, backend)) pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&mp_registry_lock);
+}
+
+/* Locks the registry and a device's pools. A driver's pool may be waiting for its device, and
+ * the device for a host callback that allocates, so nothing is held while waiting for one. */
+static void lock_pools(const mp_backend *backend) {
+    for (mp_pool *pool;; mp_os_yield()) {
+        pthread_mutex_lock(&mp_registry_lock);
+        LIST_FOREACH(pool, &mp_pools, among_pools) {
+            if (!is_on(pool, backend)) continue;
+            if (pool->heap.space.backend->demand_paged) pthread_mutex_lock(&pool->lock);
+            else if (pthread_mutex_trylock(&pool->lock) != 0) break;
+        }
+        if (!pool) return;
+        unlock_pools(backend, pool);
+    }
+}
+
+/* The pools stay locked until the ledger is read, so that the figures are of one moment. */
 mp_stats mp_device_stats(const mp_backend *backend) {
     mp_stats memory = {0}, stats = {0};
     mp_ledger *ledger = mp_ledger_of(backend);
     mp_pool *pool;
-    pthread_mutex_lock(&mp_registry_lock);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        pthread_mutex_lock(&pool->lock);
-        if (!backend || pool->heap.space.backend == backend) add_memory_figures(&memory, pool);
-    }
+    lock_pools(backend);
+    LIST_FOREACH(pool, &mp_pools, among_pools)
+        if (is_on(pool, backend)) add_memory_figures(&memory, pool);
     if (ledger) stats = mp_ledger_read(ledger, mp_own_tab());
-    LIST_FOREACH(pool, &mp_pools, among_pools) pthread_mutex_unlock(&pool->lock);
-    pthread_mutex_unlock(&mp_registry_lock);
+    unlock_pools(backend, NULL);
     stats.reserved_bytes = memory.reserved_bytes;
     stats.cached_bytes = memory.cached_bytes;
     return stats;
@@ -48,13 +71,10 @@ mp_stats mp_device_stats(const mp_backend *backend) {
 size_t mp_device_reserved_bytes(const mp_backend *backend) {
     size_t reserved = 0;
     mp_pool *pool;
-    pthread_mutex_lock(&mp_registry_lock);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        pthread_mutex_lock(&pool->lock);
-        if (!backend || pool->heap.space.backend == backend) reserved += mp_pool_reserved_bytes(pool);
-        pthread_mutex_unlock(&pool->lock);
-    }
-    pthread_mutex_unlock(&mp_registry_lock);
+    lock_pools(backend);
+    LIST_FOREACH(pool, &mp_pools, among_pools)
+        if (is_on(pool, backend)) reserved += mp_pool_reserved_bytes(pool);
+    unlock_pools(backend, NULL);
     return reserved;
 }
 
@@ -77,7 +97,7 @@ size_t mp_pool_limit(mp_pool *pool) {
 
 void mp_pool_set_limit(mp_pool *pool, size_t limit) {
     pthread_mutex_lock(&pool->lock);
-    mp_ledger_set_limit(&pool->ledger, mp_own_tab(), limit);
+    mp_ledger_set_limit(&pool->ledger, mp_own_tab(), pool->lost_to_fork ? 0 : limit);
     pool->heap.ceiling = limit;
     /* Whoever lowers a limit wants the memory back. */
     if (mp_heap_committed(&pool->heap) > limit) mp_pool_trim_locked(pool);

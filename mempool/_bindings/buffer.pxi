@@ -39,8 +39,11 @@ cdef class Buffer:
     def __dealloc__(self):
         if self.pool is not None and self.stream is not None:
             free_on_device(self.pool, self.start, self.stream, self.other_streams)
-        elif self.pool is not None:
+        elif self.pool is not None and self.home is host:
             mp_free(self.pool.pool, self.start)
+        elif self.pool is not None:
+            with nogil:
+                mp_free(self.pool.pool, self.start)
         elif self.system_block != NULL:
             with nogil:
                 self.home.backend.deallocate(self.home.backend, self.system_block)
@@ -79,6 +82,15 @@ cdef class Buffer:
         cdef mp_pool *pool = NULL if self.pool is None else self.pool.pool
         mp_count_transfers(self.home.backend, pool, copies, fills)
 
+    cdef Buffer pooled_owner(self):
+        """Only pools reuse memory, so only the buffers that they made need stream order."""
+        if self.pool is not None:
+            return self
+        if self.wrapped_on_device is None:
+            return None
+        cdef Buffer wrapped = buffer_under(self.wrapped_on_device)
+        return None if wrapped is None else wrapped.pooled_owner()
+
     def record_stream(self, stream):
         """Say that a CuPy stream other than the allocating one uses this device buffer.
 
@@ -87,11 +99,10 @@ cdef class Buffer:
         """
         if self.home.ordinal < 0:
             raise TypeError(f"only CUDA memory is ordered by streams, and this is {self.device}")
-        if self.pool is None:  # Only pools reuse memory.
-            if self.wrapped_on_device is not None:
-                pooled = buffer_under(self.wrapped_on_device)
-                if pooled is not None:
-                    pooled.record_stream(stream)
+        cdef Buffer owner = self.pooled_owner()
+        if owner is not self:
+            if owner is not None:
+                owner.record_stream(stream)
             return
         cdef StreamRef user = stream_ref(self.home, stream)
         if user.stream.id != self.stream.stream.id:

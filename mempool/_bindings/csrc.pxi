@@ -73,7 +73,7 @@ cdef extern from "pool/pool.h" nogil:
 
 cdef extern from "numpy_handler.h":
     int mp_numpy_load() except -1
-    object mp_numpy_new_handler(mp_pool *pool)
+    object mp_numpy_new_handler(mp_pool *pool, bint pinned)
     object mp_numpy_set_handler(object handler)
     int mp_numpy_install(mp_pool *pool) except -1
     int mp_numpy_uninstall() except -1

@@ -16,7 +16,7 @@ cdef int follow_numpy() except -1:
 
 def new_numpy_handler(RawPool pool not None):
     follow_numpy()
-    return mp_numpy_new_handler(pool.pool)
+    return mp_numpy_new_handler(pool.pool, pool.device is not host)
 
 
 def set_numpy_handler(handler):

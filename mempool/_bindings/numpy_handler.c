@@ -24,19 +24,52 @@ static void pool_free(void *pool, void *block, size_t size) {
     if (block) mp_free(pool, block);
 }
 
+/* A driver's pool may wait for the device, whose host callbacks need the GIL. */
+#define WITHOUT_GIL(statement)                                                  \
+    do {                                                                        \
+        PyThreadState *state = PyGILState_Check() ? PyEval_SaveThread() : NULL; \
+        statement;                                                              \
+        if (state) PyEval_RestoreThread(state);                                 \
+    } while (0)
+
+static void *pinned_malloc(void *pool, size_t size) {
+    void *block;
+    WITHOUT_GIL(block = pool_malloc(pool, size));
+    return block;
+}
+
+static void *pinned_calloc(void *pool, size_t count, size_t item_size) {
+    void *block;
+    WITHOUT_GIL(block = pool_calloc(pool, count, item_size));
+    return block;
+}
+
+static void *pinned_realloc(void *pool, void *block, size_t size) {
+    WITHOUT_GIL(block = pool_realloc(pool, block, size));
+    return block;
+}
+
+static void pinned_free(void *pool, void *block, size_t size) {
+    WITHOUT_GIL(pool_free(pool, block, size));
+}
+
 int mp_numpy_load(void) { return PyArray_API ? 0 : _import_array(); }
 
 static void destroy_handler(PyObject *capsule) {
     PyDataMem_Handler *handler = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
-    mp_pool_release(handler->allocator.ctx);
+    if (handler->allocator.free == pinned_free) WITHOUT_GIL(mp_pool_release(handler->allocator.ctx));
+    else mp_pool_release(handler->allocator.ctx);
     PyMem_RawFree(handler);
 }
 
-PyObject *mp_numpy_new_handler(mp_pool *pool) {
+PyObject *mp_numpy_new_handler(mp_pool *pool, bool pinned) {
     PyDataMem_Handler *handler = PyMem_RawMalloc(sizeof *handler);
     if (!handler) return PyErr_NoMemory();
     *handler = (PyDataMem_Handler){
         HANDLER_NAME, 1, {pool, pool_malloc, pool_calloc, pool_realloc, pool_free}};
+    if (pinned)
+        handler->allocator =
+            (PyDataMemAllocator){pool, pinned_malloc, pinned_calloc, pinned_realloc, pinned_free};
     PyObject *capsule = PyCapsule_New(handler, CAPSULE_NAME, destroy_handler);
     if (capsule) mp_pool_retain(pool);
     else PyMem_RawFree(handler);

@@ -10,7 +10,7 @@
 int mp_numpy_load(void);
 
 /* A handler capsule that keeps `pool` alive for as long as any array made through it. */
-PyObject *mp_numpy_new_handler(mp_pool *pool);
+PyObject *mp_numpy_new_handler(mp_pool *pool, bool pinned);
 /* Sets this context's handler, and returns the previous one. */
 PyObject *mp_numpy_set_handler(PyObject *handler);
 

@@ -40,7 +40,11 @@ cdef class RawPool:
         if self.device.ordinal >= 0:
             return allocate_on_device(self, size, boundary)
         cdef Buffer buffer = new_buffer(self.device, size)
-        buffer.start = mp_alloc_aligned(self.pool, size, boundary)
+        if self.device is host:
+            buffer.start = mp_alloc_aligned(self.pool, size, boundary)
+        else:
+            with nogil:
+                buffer.start = mp_alloc_aligned(self.pool, size, boundary)
         if buffer.start == NULL:
             raise self.refusal(size)
         buffer.pool = self

@@ -68,11 +68,17 @@ cdef StreamRef stream_for_allocation(Device device):
 
 cdef int join_current_stream(Buffer buffer) except -1:
     """Make it safe to use a device buffer on the current stream."""
-    if buffer.pool is None:
+    buffer = buffer.pooled_owner()
+    if buffer is None:
         return 0
     cdef StreamRef current = stream_ref(buffer.home, None)
     if current.stream.id == buffer.stream.stream.id:
         return 0
+    if mp_cuda_is_capturing(buffer.home.backend, &current.stream):
+        raise RuntimeError(
+            "a buffer from another stream cannot be filled, copied or exported during CUDA graph "
+            "capture; allocate it on the capturing stream, or use as_array()"
+        )
     cdef bint ordered
     with nogil:
         ordered = mp_cuda_order(buffer.home.backend, &current.stream, &buffer.stream.stream)

@@ -18,6 +18,8 @@ def as_array(pointer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 def wrappable(source: object) -> tuple[Any, int]:
     """Return a CuPy array over the same memory, and its device."""
+    if isinstance(source, Buffer):
+        source = source.as_array(source.nbytes, "uint8")
     array = cupy.asarray(source) if not isinstance(source, cupy.ndarray) else source
     if not (array.flags.c_contiguous or array.flags.f_contiguous):
         raise ValueError(f"cannot wrap this {type(source).__name__}: it is not contiguous")

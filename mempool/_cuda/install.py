@@ -1,7 +1,9 @@
 """Sets CuPy's allocators. No device is opened until CuPy first asks for its memory, since a
 program may yet choose its devices, or fork."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -9,10 +11,22 @@ import cupy
 from mempool import _core
 from mempool._cuda.staging import allocate_pinned
 from mempool._pool import default_pool
+from mempool._scopes import swap_cupy_allocator
 
 _displaced: list[object] = []  # while installed: CuPy's previous allocator, and ours
 
 
+@contextlib.contextmanager
+def _outside_scopes() -> Iterator[None]:
+    """Inside `with pool:`, CuPy will neither show its global allocator nor let it be set."""
+    scoped = swap_cupy_allocator(None)
+    try:
+        yield
+    finally:
+        swap_cupy_allocator(scoped)
+
+
+@_outside_scopes()
 def install_in_cupy(limit: int | None) -> None:
     """`limit`, if given, is for each device."""
     if limit is not None:
@@ -49,6 +63,7 @@ def _allocate_staging(nbytes: int) -> Any:
     return allocate_pinned(_staging_pool(), nbytes)
 
 
+@_outside_scopes()
 def uninstall_from_cupy() -> None:
     if _displaced:
         cupy.cuda.set_allocator(_displaced[0])

@@ -144,12 +144,13 @@ static void barely_touched_blocks_are_not_cached(void) {
     finish(pool);
 }
 
-static void locked_pages_are_never_taken_for_zeros(void) {
+static void locked_pages_are_given_back_too(void) {
     mp_pool *pool = new_pool();
     char *block = filled(pool, 40000, 9), *neighbour = filled(pool, 40000, 9);
     syscall(SYS_mlock, block, 32768); /* sanitizers turn mlock() into nothing */
     mp_free(pool, block);
     mp_pool_trim(pool);
+    EXPECT(mp_pool_stats(pool).cached_bytes < 3 * mp_os_page_size());
     block = mp_alloc_zeroed(pool, 40000);
     EXPECT(all_bytes_are(block, 40000, 0));
     syscall(SYS_munlockall);
@@ -219,7 +220,7 @@ int main(void) {
     resizing_keeps_contents();
     memory_stays_near_the_peak_of_live_bytes();
     barely_touched_blocks_are_not_cached();
-    locked_pages_are_never_taken_for_zeros();
+    locked_pages_are_given_back_too();
     the_cache_shrinks_with_the_memory();
     check_names_a_broken_rule();
     cgroup_limits_are_found();

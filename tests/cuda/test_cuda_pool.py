@@ -61,7 +61,10 @@ def test_install_reaches_threads_and_staging_and_can_be_undone(run_cuda):
             a = executor.submit(cupy.asarray, np.arange(1000)).result()
         assert pool.owns(a) and not pool.owns(before) and pool.get_limit() == 2**30
         assert mempool.stats("pinned").total_allocated >= 8000
-        mempool.uninstall()
+        with mempool.Pool("cuda") as scoped:
+            mempool.install("cuda")
+            mempool.uninstall()
+            assert scoped.owns(cupy.empty(3))
         assert cupy.cuda.get_allocator() == stock and not pool.owns(cupy.empty(3))
         assert a.get().sum() == 499_500 and before.get().sum() == 10
 
@@ -345,9 +348,10 @@ def test_a_forked_child_leaves_the_device_alone(run_cuda):
         if os.fork() == 0:
             buffers.clear()
             for pool in pools:
-                pool.trim()
+                pool.limit = None
                 with pytest.raises(RuntimeError, match="fork"):
                     pool.allocate(1000)
+                pool.trim()
             assert mempool.Pool().zeros(10).sum() == 0
             sys.exit()
         assert os.wait()[1] == 0 and buffers[0].as_array(1, "uint8").get() == 5

@@ -182,11 +182,14 @@ def test_graph_capture_refuses_allocation_and_puts_off_frees(run_cuda):
         import mempool
 
         pool = mempool.install("cuda")
+        elsewhere = pool.allocate(0)
         with cupy.cuda.Stream(non_blocking=True) as stream:
             kept, dropped = cupy.zeros(100, "uint8"), cupy.zeros(100, "uint8")
             stream.begin_capture()
             with pytest.raises(RuntimeError, match="graph capture"):
                 cupy.empty(10)
+            with pytest.raises(RuntimeError, match="graph capture"):
+                elsewhere.fill(0)
             del dropped
             kept.data.memset_async(3, 100)
             stream.end_capture().launch()
@@ -195,3 +198,43 @@ def test_graph_capture_refuses_allocation_and_puts_off_frees(run_cuda):
         assert pool.stats().current_usage == 100
 
     run_cuda(script)
+
+
+@pytest.mark.parametrize("wraps", ["array", "buffer"])
+def test_a_wrapper_keeps_the_order_of_the_block_beneath(run_on_double, wraps):
+    def script(wraps):
+        import cupy
+
+        import mempool
+
+        pool, side = mempool.Pool("cuda"), cupy.cuda.Stream(non_blocking=True)
+        wrapper = mempool.Buffer.wrap(pool.allocate(800) if wraps == "buffer" else pool.empty(100))
+        with side:
+            wrapper.fill(7)
+        del wrapper
+        zeros = pool.zeros(100)
+        cupy.cuda.Stream.null.synchronize()
+        side.synchronize()
+        assert not zeros.get().any()
+
+    run_on_double(script, wraps)
+
+
+def test_nothing_is_unmapped_while_a_peer_reads_it(run_cuda):
+    def script():
+        import cupy
+
+        import mempool
+
+        pool = mempool.Pool("cuda:0")
+        buffer = pool.allocate(800)
+        buffer.fill(7)
+        cupy.cuda.Device(0).synchronize()
+        with cupy.cuda.Device(1):
+            copy = cupy.empty(800, "uint8")
+            runtime = cupy.cuda.runtime
+            runtime.memcpyAsync(copy.data.ptr, buffer.address, 800, runtime.memcpyDefault, 0)
+        del buffer
+        assert pool.trim() and (copy.get() == 7).all()
+
+    run_cuda(script, devices=2)

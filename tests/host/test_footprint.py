@@ -144,6 +144,22 @@ def test_under_an_address_limit_the_cache_is_never_in_the_way(isolated):
     """)
 
 
+def test_an_address_limit_may_be_set_at_any_time(isolated):
+    isolated("""
+        import resource
+
+        with open("/proc/self/statm") as statm:
+            mapped = int(statm.read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        mempool.install()
+        a, obstacle = np.ones(200 * MIB, "uint8"), np.ones(MIB, "uint8")
+        del a
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 500 * MIB, resource.RLIM_INFINITY))
+        assert np.ones(250 * MIB, "uint8").all()
+        time.sleep(0.5)
+        bytes(300 * MIB)  # from malloc
+    """)
+
+
 def test_fork_while_threads_allocate(isolated):
     isolated("""
         import threading, warnings

@@ -129,6 +129,15 @@ mp_cuda_result cuDevicePrimaryCtxRetain(mp_cuda_context *context, mp_cuda_device
     return OK;
 }
 
+mp_cuda_result cuDevicePrimaryCtxGetState(mp_cuda_device device, unsigned *flags, int *active)
+{
+    ENTER(NEEDS_INIT);
+    TRY(check_ordinal(device));
+    *flags = 0;
+    *active = devices[device].retained > 0;
+    return OK;
+}
+
 mp_cuda_result cuDevicePrimaryCtxRelease_v2(mp_cuda_device device)
 {
     ENTER(NEEDS_INIT);
