@@ -4,34 +4,23 @@ import argparse
 import contextlib
 import io
 import json
-import os
-import shutil
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+from mempool._cli.command import check_outputs, run_command
+from mempool._extras import needs_extra
+from mempool._files import FilePath, write_files
 from mempool._planning.csv_file import Sheet, read_csv, write_csv
 from mempool._planning.lifetimes import to_table
 from mempool._planning.planner import CapacityError, MemoryAffinity, Plan, plan_table
 from mempool._sizes import format_size, parse_size
 
-PLANNED, NO_FIT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+PLANNED, NO_FIT = 0, 1
 
 
 def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
-    try:
-        return _run(options)
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, MemoryError) as error:
-        message = str(error) or "not enough memory"
-    except KeyboardInterrupt:
-        print("mempool plan: interrupted", file=sys.stderr)
-        return INTERRUPTED
-    print(f"mempool plan: error: {message}", file=sys.stderr)
-    return BAD_INPUT
+    return run_command(_parser(), argv, _run)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,13 +47,13 @@ def _parser() -> argparse.ArgumentParser:
 def _run(options: argparse.Namespace) -> int:
     capacity = None if options.capacity is None else parse_size(options.capacity, "--capacity")
     alignment = parse_size(options.alignment, "--alignment")
-    for path in filter(None, (options.output, options.plot)):
-        _check_destination(path)
+    # The output repeats every column of a CSV, so it may replace that, but not a model.
+    check_outputs([options.output, options.plot], [options.file] if _is_model(options.file) else [])
     if options.plot:
-        with _needs_extra("plot"):
-            from mempool._planning import plot
-        plot_format = options.plot.suffix[1:].lower()
-        plot.check_format(plot_format)
+        with needs_extra("plot"):
+            from mempool._pictures import picture_format, render
+            from mempool._planning.plot import draw_plan
+        picture_format(options.plot)
     sheet = _read(options)
 
     try:
@@ -86,34 +75,28 @@ def _run(options: argparse.Namespace) -> int:
         print(f"mempool plan: {error}", file=sys.stderr)
         return NO_FIT
 
-    contents = {}
+    contents: dict[FilePath, bytes] = {}
     if options.plot:
-        picture = io.BytesIO()
-        plot.draw_plan(picture, plot_format, options.file.name, sheet.ids, sheet.table, plan)
-        contents[options.plot] = picture.getvalue()
+        contents[options.plot] = render(
+            options.plot, lambda: draw_plan(options.file.name, sheet.ids, sheet.table, plan)
+        )
     if options.output:
         text = io.StringIO()
         write_csv(text, sheet, plan)
         contents[options.output] = text.getvalue().encode()
-    _write_all(contents)
+    write_files(contents)
     print(_as_json(plan, "planned") if options.json else _as_summary(plan))
     return PLANNED
 
 
-@contextlib.contextmanager
-def _needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ValueError(f"{error}: install it with pip install 'mempool[{extra}]'") from None
+def _is_model(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
 
 
 def _read(options: argparse.Namespace) -> Sheet:
-    is_model = options.file.suffix.lower() == ".onnx"
+    is_model = _is_model(options.file)
     if options.dim and not is_model:
         raise ValueError("--dim applies only to .onnx models")
-    if is_model and options.output and options.output.resolve() == options.file.resolve():
-        raise ValueError(f"the output would replace the model {options.file}")
     dims = dict(map(_parse_dim, options.dim))
     try:
         return _read_model(options.file, dims) if is_model else read_csv(options.file)
@@ -129,42 +112,12 @@ def _parse_dim(text: str) -> tuple[str, int]:
 
 
 def _read_model(path: Path, dims: dict[str, int]) -> Sheet:
-    with _needs_extra("onnx"):
+    with needs_extra("onnx"):
         from mempool._planning.onnx_model import read_onnx
     lifetimes = read_onnx(path, dims)
     names = ("id", "lower", "upper", "size")
     columns = {name: [getattr(lifetime, name) for lifetime in lifetimes] for name in names}
     return Sheet(to_table(lifetimes), columns["id"], list(columns.items()))
-
-
-def _check_destination(path: Path) -> None:
-    """Fail before the search rather than after it."""
-    if path.is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"cannot write {path}: permission denied")
-
-
-def _write_all(contents: dict[Path, bytes]) -> None:
-    """Replace the files only once all are written in full."""
-    drafts: dict[Path, Path] = {}
-    try:
-        for path, data in contents.items():
-            if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-                path.write_bytes(data)
-                continue
-            target = path.resolve()
-            draft = drafts[target] = target.with_name(f".mempool-{os.urandom(8).hex()}")
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-        for target, draft in drafts.items():
-            draft.replace(target)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
 
 
 class _ProgressLine:

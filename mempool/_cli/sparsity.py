@@ -5,17 +5,23 @@ import json
 import sys
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
 
+from mempool._cli.command import check_outputs, run_command
+from mempool._extras import needs_extra
+from mempool._files import write_files
 from mempool._sparsity import SparsityAnalysis, recommend_optimizations
 from mempool._sparsity.files import list_arrays
 from mempool._sparsity.measure import measure
-from mempool._sparsity.plot import plot_pattern
+from mempool._sparsity.pattern import Pattern
 from mempool._sparsity.source import read_source
 
+Plotter = Callable[[Pattern, str], None]
+
 # What NumPy, SciPy and the decompressors raise for a damaged or unsuitable file.
-BAD_INPUT = (
+FILE_ERRORS = (
     EOFError,
     KeyError,
     MemoryError,
@@ -39,16 +45,18 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.add_argument("--key", metavar="NAME", help="read only this array of a NumPy .npz")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="draw to a .png, .svg or .pdf")
-    options = parser.parse_args(argv)
+    return run_command(parser, argv, _run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    check_outputs([options.plot], [options.file])
+    plot = _plotter(options.plot) if options.plot else None
     try:
-        analyses, several = _analyze_file(options.file, options.key, options.plot)
-    except ModuleNotFoundError as error:
-        package = str(error.name).partition(".")[0]
-        return _fail(f"this needs {package}: run `pip install {package}`")
-    except BAD_INPUT as error:
+        analyses, several = _analyze_file(options.file, options.key, plot)
+    except FILE_ERRORS as error:
         if isinstance(error, OSError) and error.filename:
-            return _fail(f"{error.filename}: {error.strerror}")
-        return _fail(f"{options.file}: {error}")
+            raise
+        raise ValueError(f"{options.file}: {error}") from None
     if options.json:
         records = {
             name: {**analysis.to_dict(), "recommendations": recommend_optimizations(analysis)}
@@ -60,8 +68,21 @@ def main(argv: list[str]) -> int:
     return 0
 
 
+def _plotter(path: Path) -> Plotter:
+    """Fails now, rather than after a long analysis, if no such picture can be made."""
+    with needs_extra("sparsity"):
+        from mempool._pictures import picture_format, render
+        from mempool._sparsity.plot import draw_pattern
+    picture_format(path)
+
+    def plot(pattern: Pattern, title: str) -> None:
+        write_files({path: render(path, lambda: draw_pattern(pattern, title))})
+
+    return plot
+
+
 def _analyze_file(
-    path: Path, key: str | None, plot: Path | None
+    path: Path, key: str | None, plot: Plotter | None
 ) -> tuple[dict[str, SparsityAnalysis], bool]:
     """Return the analyses by name, and whether several arrays were asked for."""
     loaders = list_arrays(path)
@@ -88,7 +109,7 @@ def _analyze_file(
             continue
         analyses[name] = measure(source)
         if plot:
-            plot_pattern(source.pattern, f"{path.name} {name}".rstrip(), plot)
+            plot(source.pattern, f"{path.name} {name}".rstrip())
         del source  # before the next one is loaded
     if not analyses:
         raise ValueError("it holds no array of numbers")
@@ -100,8 +121,3 @@ def _report(name: str, analysis: SparsityAnalysis) -> str:
     advice = [f"- {text}" for text in recommend_optimizations(analysis)]
     lines = [*heading, str(analysis), "", *(advice or ["No other format would save memory."])]
     return "\n".join(lines)
-
-
-def _fail(message: str) -> int:
-    print(f"mempool sparsity: error: {message}", file=sys.stderr)
-    return 2

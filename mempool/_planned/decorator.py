@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import numbers
-import os
 import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from mempool._core import PlannedFunction, Replay
+from mempool._files import FilePath, write_text
 from mempool._planned.learner import Learner
 from mempool._planned.placement import Placement, place
 from mempool._planning import Lifetime, Plan
@@ -80,13 +80,12 @@ class Planned(PlannedFunction, Generic[P, R]):
     def plans_made(self) -> int:
         return sum(learner.plans_made for learner in self._replays)
 
-    def save_csv(self, path: str | os.PathLike[str]) -> None:
+    def save_csv(self, path: FilePath) -> None:
         """Write `lifetimes` as a file that `mempool plan` can read and plot."""
         if self.plan is None:
             raise RuntimeError(f"{self!r} has no recording yet: no call has made an array")
         lines = [f"{each.id},{each.lower},{each.upper},{each.size}\n" for each in self.lifetimes]
-        with open(os.fspath(path), "w", encoding="utf-8") as file:
-            file.writelines(["id,lower,upper,size\n", *lines])
+        write_text(path, "".join(["id,lower,upper,size\n", *lines]))
 
     def _count(self, name: str) -> int:
         return sum(replay.counts()[name] for replay in self._replays.values())

@@ -1,11 +1,9 @@
 """Draws a plan: time across, offset up."""
 
 from collections.abc import Sequence
-from typing import BinaryIO
 
 import matplotlib
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
@@ -18,15 +16,7 @@ _MAX_LABELLED = 60
 _MAX_OUTLINED = 3000
 
 
-def check_format(suffix: str) -> None:
-    formats = FigureCanvasBase.get_supported_filetypes().keys() - {"pgf"}  # That one runs TeX.
-    if suffix not in formats:
-        raise ValueError(f"the plot's name must end in one of: {', '.join(sorted(formats))}")
-
-
-def draw_plan(
-    file: BinaryIO, suffix: str, title: str, ids: Sequence[str], table: LifetimeTable, plan: Plan
-) -> None:
+def draw_plan(title: str, ids: Sequence[str], table: LifetimeTable, plan: Plan) -> Figure:
     unit = format_size(plan.size).split()[1]
     scale = 1024.0 ** "BKMGTPE".index(unit[0])
     rows, left, right, begin, end = table.uses().T
@@ -59,4 +49,4 @@ def draw_plan(
     axes.set(xlabel="time", ylabel=f"offset ({unit})")
     axes.set_title(title, parse_math=False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(file, format=suffix)
+    return figure

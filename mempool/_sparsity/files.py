@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mempool._extras import needs_extra
 from mempool._sparsity.matrix_market import load_matrix_market
 
 SCIPY_KEYS = {"format", "shape", "data"}
@@ -43,7 +44,8 @@ def _load_member(path: Path, name: str) -> Any:
 
 
 def _load_scipy(path: Path) -> Any:
-    import scipy.sparse
+    with needs_extra("sparsity"):
+        import scipy.sparse
 
     array = scipy.sparse.load_npz(path)
     if array.format in ("csr", "csc", "bsr"):

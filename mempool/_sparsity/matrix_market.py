@@ -13,6 +13,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from mempool._extras import needs_extra
+
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 CHUNK_CHARACTERS = 2**20
 
@@ -22,7 +24,8 @@ _FRACTION = (re.compile(r"\.\d*[1-9]"), "has a fraction: change 'integer' to 're
 
 
 def load_matrix_market(path: Path) -> Any:
-    import scipy.io
+    with needs_extra("sparsity"):
+        import scipy.io
 
     opener = OPENERS.get(path.suffix.lower(), open)
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:

@@ -1,21 +1,17 @@
 """Draws a pattern as a grid of densities, whatever the matrix's size."""
 
-from pathlib import Path
-
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from mempool._sparsity.pattern import Pattern
 
 MAX_CELLS = 400
 
 
-def plot_pattern(pattern: Pattern, title: str, path: Path) -> None:
-    """Write a picture in the format that the path's suffix names."""
-    from matplotlib import colormaps, rc_context
-    from matplotlib.colors import ListedColormap, LogNorm
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
+def draw_pattern(pattern: Pattern, title: str) -> Figure:
     rows, columns = pattern.shape
     if rows == 0 or columns == 0:
         raise ValueError("an array without elements has no pattern to plot")
@@ -25,28 +21,21 @@ def plot_pattern(pattern: Pattern, title: str, path: Path) -> None:
     widths = np.minimum(width, columns - np.arange(counts.shape[1]) * float(width))
     density = np.ma.masked_equal(counts / np.outer(heights, widths), 0)
 
-    # The title is a file name, which neither TeX nor mathtext may interpret.
-    with rc_context({"text.usetex": False, "svg.fonttype": "none"}):
-        figure = Figure(figsize=(7, 6), dpi=150, layout="constrained")
-        axes = figure.add_subplot()
-        image = axes.imshow(
-            density,
-            # The scale starts well above white, so that a lone non-zero shows.
-            cmap=ListedColormap(colormaps["Blues"](np.linspace(0.4, 1, 256))),
-            norm=LogNorm(min(density.filled(1).min(), 0.1), 1),
-            interpolation="nearest",
-            aspect="equal" if 1 / 4 <= rows / columns <= 4 else "auto",
-            extent=(-0.5, counts.shape[1] * width - 0.5, counts.shape[0] * height - 0.5, -0.5),
-        )
-        axes.set(xlabel="column", ylabel="row", xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
-        axes.set_title(title, parse_math=False)
-        if (height, width) != (1, 1):
-            figure.colorbar(image, label=f"share of non-zeros in each {height:,} x {width:,} cell")
-        formats = figure.canvas.get_supported_filetypes()
-        if path.suffix[1:].lower() not in formats:
-            raise ValueError(
-                f"cannot plot to {path}: its suffix must be one of {', '.join(formats)}"
-            )
-        figure.savefig(path)
+    figure = Figure(figsize=(7, 6), dpi=150, layout="constrained")
+    axes = figure.add_subplot()
+    image = axes.imshow(
+        density,
+        # The scale starts well above white, so that a lone non-zero shows.
+        cmap=ListedColormap(colormaps["Blues"](np.linspace(0.4, 1, 256))),
+        norm=LogNorm(min(density.filled(1).min(), 0.1), 1),
+        interpolation="nearest",
+        aspect="equal" if 1 / 4 <= rows / columns <= 4 else "auto",
+        extent=(-0.5, counts.shape[1] * width - 0.5, counts.shape[0] * height - 0.5, -0.5),
+    )
+    axes.set(xlabel="column", ylabel="row", xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
+    axes.set_title(title, parse_math=False)
+    if (height, width) != (1, 1):
+        figure.colorbar(image, label=f"share of non-zeros in each {height:,} x {width:,} cell")
+    return figure

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Any
 
+from mempool._files import FilePath, write_text
 from mempool._tracing.records import GraphNode, NodeKind, TraceData
-from mempool._tracing.storage import FilePath, write_text
 
 PROCESS = 1
 ARGUMENTS = (
@@ -25,7 +25,7 @@ ARGUMENTS = (
 
 def write_chrome(data: TraceData, path: FilePath) -> None:
     events = [{"pid": PROCESS, **event} for event in (*_node_events(data), *_counter_events(data))]
-    write_text(path, [json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}), "\n"])
+    write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}) + "\n")
 
 
 def _node_events(data: TraceData) -> Iterator[dict[str, Any]]:

@@ -7,11 +7,12 @@ from os.path import basename
 from string import Template
 from typing import Any
 
+from mempool._extras import needs_extra
+from mempool._files import FilePath, write_text
 from mempool._sizes import format_size
 from mempool._tracing.lines import describe, frame_at
 from mempool._tracing.records import DeviceUsage, GraphNode, TraceData
 from mempool._tracing.report import build_report
-from mempool._tracing.storage import FilePath, write_text
 from mempool._tracing.tables import as_html, duration, format_duration, printable, size
 
 # These bound the page's size, however large the trace.
@@ -23,10 +24,8 @@ MAX_LABEL_LENGTH = 200
 
 
 def write_page(data: TraceData, baseline: TraceData | None, path: FilePath) -> None:
-    try:
+    with needs_extra("report"):
         from plotly.offline import get_plotlyjs
-    except ImportError as error:
-        raise ImportError("the HTML page needs Plotly: pip install 'mempool[report]'") from error
 
     def asset(name: str) -> str:
         return (files("mempool._tracing") / "assets" / name).read_text(encoding="utf-8")
@@ -50,7 +49,7 @@ def write_page(data: TraceData, baseline: TraceData | None, path: FilePath) -> N
         plotly=get_plotlyjs(),
         script=asset("charts.js") + asset("tables.js"),
     )
-    write_text(path, [page])
+    write_text(path, page)
 
 
 def _label(text: str) -> str:

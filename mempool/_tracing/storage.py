@@ -3,10 +3,10 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mempool._files import FilePath, write_text
 from mempool._sizes import format_size
 from mempool._tracing.decoding import decoder
 from mempool._tracing.records import NodeKind, TraceData
@@ -16,34 +16,10 @@ VERSION = 1
 MAX_FILE_BYTES = 2**30
 MAX_STACK_DEPTH = 256
 
-FilePath = str | os.PathLike[str]
-
-
-def write_text(path: FilePath, pieces: Iterable[str]) -> None:
-    """Replace a file only once its new contents are complete. Pipes are written directly."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        _write(path, pieces)
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".mempool-{os.urandom(6).hex()}")
-    try:
-        _write(draft, pieces)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def _write(path: FilePath, pieces: Iterable[str]) -> None:
-    with open(path, "w", encoding="utf-8") as file:
-        file.writelines(pieces)
-
 
 def save(data: TraceData, path: FilePath) -> None:
     document = {"format": FORMAT, "version": VERSION, **_fields_of(data)}
-    write_text(path, [json.dumps(document, default=_fields_of, separators=(",", ":")), "\n"])
+    write_text(path, json.dumps(document, default=_fields_of, separators=(",", ":")) + "\n")
 
 
 def _fields_of(record: Any) -> dict[str, Any]:

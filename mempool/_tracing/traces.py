@@ -11,7 +11,7 @@ from mempool._tracing.recording import Recording, error_name
 from mempool._tracing.records import DeviceUsage, Edge, GraphNode, TraceData
 
 if TYPE_CHECKING:
-    from mempool._tracing.storage import FilePath
+    from mempool._files import FilePath
 
 DEFAULT_MAX_NODES = 100_000
 MOST_NODES = 1_000_000

@@ -147,7 +147,7 @@ def test_the_command_names_its_failures_and_spares_its_input(mempool_command, tm
     for arguments, cause in [
         (["absent.json"], "absent.json: No such file"),
         (["run.json", "--chrome", "./run.json"], "would be overwritten"),
-        (["run.json", "--chrome", "absent/out.json"], "absent/out.json: No such file"),
+        (["run.json", "--chrome", "absent/out.json"], "absent/out.json: its folder does not exist"),
         (["run.json", "--top", "0"], "at least 1"),
     ]:
         stderr = mempool_command("report", *arguments, status=2).stderr
