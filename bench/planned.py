@@ -16,6 +16,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
+from contenders import ONE_THREAD, print_table
+
 import mempool
 
 ROUND_SECONDS = 0.01
@@ -30,7 +32,7 @@ def aligned_peak(lifetimes: list[mempool.Lifetime], alignment: int) -> int:
     return max(accumulate(change for _, change in sorted(changes)))
 
 
-def measure(step: Callable[[Any], Any], state: Any, seconds: float) -> str:
+def measure(step: Callable[[Any], Any], state: Any, seconds: float) -> list[str]:
     def run(function: Callable[[Any], Any], calls: int) -> float:
         nonlocal state
         started = time.perf_counter()
@@ -54,16 +56,18 @@ def measure(step: Callable[[Any], Any], state: Any, seconds: float) -> str:
         # This order cancels drift, and gives each side one start after the other.
         times = [run(function, calls) for function in (step, planned, planned, step)]
         ratios.append((times[0] + times[3]) / (times[1] + times[2]))
-    return (
-        f"{len(lifetimes)} | {plan.size / 1024:,.0f} | {share:.1%} | "
-        f"{plan.size / aligned_peak(lifetimes, 64):.3f} | {plan.seconds * 1e3:.1f} | "
-        f"{statistics.median(ratios):.2f}"
-    )
+    return [
+        str(len(lifetimes)),
+        f"{plan.size / 1024:,.0f}",
+        f"{share:.1%}",
+        f"{plan.size / aligned_peak(lifetimes, 64):.3f}",
+        f"{plan.seconds * 1e3:.1f}",
+        f"{statistics.median(ratios):.2f}",
+    ]
 
 
 def main() -> None:
-    for name in ("OMP", "OPENBLAS", "MKL"):
-        os.environ[f"{name}_NUM_THREADS"] = "1"
+    os.environ.update(ONE_THREAD)
     import numpy as np
     from planned_workloads import DATA_DEPENDENT_SHAPES, FIXED_SHAPES
 
@@ -78,12 +82,13 @@ def main() -> None:
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
 
     pool = mempool.install()
-    print("| Workload | Temporaries | Arena, KiB | Planned | Arena / peak | Planning, ms | Speed |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    rows = []
     for name in options.names or workloads:
         row = measure(*workloads[name](np.random.default_rng(0)), options.seconds)
-        print(f"| `{name}` | {row} |", flush=True)
+        rows.append([f"`{name}`", *row])
         pool.trim()
+    header = ["Temporaries", "Arena, KiB", "Planned", "Arena / peak", "Planning, ms", "Speed"]
+    print_table(["Workload", *header], rows)
 
 
 if __name__ == "__main__":

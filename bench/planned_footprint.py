@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from contenders import print_table
 from planned_workloads import FIXED_SHAPES, Workload
 
 import mempool
@@ -83,7 +84,7 @@ def main() -> None:
     titles = ["Peak of temporaries", "Host pool", "Planned"]
     if with_cuda := has_cuda():
         titles += ["CuPy's pool", "Planned", "CUDA pool", "Planned"]
-    print(f"| Workload | {' | '.join(titles)} |\n|---|{'--:|' * len(titles)}")
+    rows = []
     for make in FIXED_SHAPES:
         figures = [host_footprint(make(np.random.default_rng(0)))]
         function, state = make(np.random.default_rng(0))
@@ -92,8 +93,8 @@ def main() -> None:
         figures.insert(0, mempool.plan(step.lifetimes, time_limit=0).lower_bound)
         if with_cuda:
             figures += cuda_footprints(step.lifetimes)
-        cells = " | ".join(f"{figure / MIB:.1f}" for figure in figures)
-        print(f"| `{make.__name__}` | {cells} |", flush=True)
+        rows.append([f"`{make.__name__}`", *(f"{figure / MIB:.1f}" for figure in figures)])
+    print_table(["Workload", *titles], rows)
 
 
 if __name__ == "__main__":

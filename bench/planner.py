@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import planner_instances
+from contenders import print_table
 from planner_instances import Instance, Rows
 
 import mempool
@@ -143,16 +144,6 @@ def run(solver: Solver, rows: Rows, capacity: int | None, seconds: float) -> Out
         child.join()
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print_row(*["---"] * len(columns))
-
-
 def lower_bound(rows: Rows) -> int:
     return mempool.plan(rows, time_limit=0).lower_bound
 
@@ -168,7 +159,8 @@ def run_to_fit(solver: Solver, rows: Rows, capacity: int, seconds: float) -> Out
 def race_to_fit(instances: list[Instance], seconds: float, with_peer: bool) -> None:
     solvers: list[Solver] = [ours, supermalloc] if with_peer else [ours]
     names = [f"{solver.__name__}{form}" for solver in solvers for form in ("", ", reversed")]
-    print_header("Seconds to fit the capacity; reversed rows are also shuffled", "Instance", *names)
+    print("Seconds to fit the capacity; reversed rows are also shuffled\n", flush=True)
+    table = []
     totals = np.zeros(len(names))
     for instance in instances:
         if instance.capacity is not None:
@@ -177,14 +169,17 @@ def race_to_fit(instances: list[Instance], seconds: float, with_peer: bool) -> N
                 run_to_fit(s, rows, instance.capacity, seconds) for s in solvers for rows in forms
             ]
             totals += [seconds if each.failure else each.seconds for each in outcomes]
-            print_row(instance.name, *(each.failure or f"{each.seconds:.3f}" for each in outcomes))
-    print_row("All", *(f"{total:.3f}" for total in totals))
+            cells = (each.failure or f"{each.seconds:.3f}" for each in outcomes)
+            table.append([instance.name, *cells])
+    table.append(["All", *(f"{total:.3f}" for total in totals)])
+    print_table(["Instance", *names], table)
 
 
 def race_to_minimise(instances: list[Instance], seconds: float, with_peer: bool) -> None:
     solvers: list[Solver] = [ours, omni, supermalloc] if with_peer else [ours]
     names = [solver.__name__ for solver in solvers]
-    print_header(f"Size over the lower bound, in {seconds:g} s", "Instance", "Buffers", *names)
+    print(f"Size over the lower bound, in {seconds:g} s\n", flush=True)
+    table = []
     for instance in instances:
         bound = lower_bound(instance.rows)
         outcomes = [run(solver, instance.rows, None, seconds) for solver in solvers]
@@ -193,34 +188,37 @@ def race_to_minimise(instances: list[Instance], seconds: float, with_peer: bool)
             or f"{each.size / bound:.5f}{' proved' * each.proved}, {each.seconds:.2f} s"
             for each in outcomes
         )
-        print_row(instance.name, len(instance.rows), *cells)
+        table.append([instance.name, str(len(instance.rows)), *cells])
+    print_table(["Instance", "Buffers", *names], table)
 
 
 def race_to_first_plan(instances: list[Instance], seconds: float, with_peer: bool) -> None:
     largest = max(instances, key=lambda instance: len(instance.rows))
-    columns = ("Solver", "Buffers", "Over the bound", "Seconds", "Peak MiB of the process")
-    print_header(
-        f"First plan for {largest.name}, and ten overlapping copies; best of three", *columns
-    )
+    print(f"First plan for {largest.name}, and ten overlapping copies; best of three\n", flush=True)
+    table = []
     cases: list[tuple[Solver, Rows]] = [(omni, largest.rows)] if with_peer else []
     cases += [(ours, planner_instances.overlapping_copies(largest.rows, n)) for n in (1, 10)]
     for solver, rows in cases:
         repeats = 3 if solver is ours else 1
         each = min((run(solver, rows, None, 0) for _ in range(repeats)), key=lambda o: o.seconds)
         ratio = each.failure or f"{each.size / lower_bound(rows):.5f}"
-        print_row(solver.__name__, len(rows), ratio, f"{each.seconds:.3f}", each.peak_bytes >> 20)
+        costs = f"{each.seconds:.3f}", str(each.peak_bytes >> 20)
+        table.append([solver.__name__, str(len(rows)), ratio, *costs])
+    header = ["Solver", "Buffers", "Over the bound", "Seconds", "Peak MiB of the process"]
+    print_table(header, table)
 
 
 def compare_with_slots(instances: list[Instance], seconds: float, with_peer: bool) -> None:
-    title = f"Saving over reusing the slot freed last, in {seconds / 10:g} s"
-    print_header(title, "Instance", "Blob", "Offset", "Blob total over its proved bound")
+    print(f"Saving over reusing the slot freed last, in {seconds / 10:g} s\n", flush=True)
+    table = []
     for instance in instances:
         slots = planner_instances.last_freed_total(instance.rows)
         plans = [
             mempool.plan(instance.rows, kind, None, seconds / 10) for kind in ("blob", "offset")
         ]
         savings = (f"{1 - plan.size / slots:.1%}" for plan in plans)
-        print_row(instance.name, *savings, f"{plans[0].size / plans[0].proved_bound:.4f}")
+        table.append([instance.name, *savings, f"{plans[0].size / plans[0].proved_bound:.4f}"])
+    print_table(["Instance", "Blob", "Offset", "Blob total over its proved bound"], table)
 
 
 TABLES = {
@@ -244,7 +242,7 @@ def main() -> None:
         parser.error(f"there are no CSV files in {folder}")
     if not options.no_peer and importlib.util.find_spec("omnimalloc") is None:
         parser.error("omnimalloc is not installed: install it, or pass --no-peer")
-    print(f"{len(os.sched_getaffinity(0))} cores")
+    print(f"{len(os.sched_getaffinity(0))} cores\n")
     for name in options.only:
         TABLES[name](instances, options.seconds, not options.no_peer)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from contenders import print_table
 from numpy.typing import NDArray
 
 from mempool import analyze_sparsity
@@ -67,29 +68,30 @@ def layouts(square: Array) -> dict[str, Array]:
 def dense_table(nbytes: int, dtype: str, repeats: int) -> None:
     side = max(round(math.sqrt(nbytes / np.dtype(dtype).itemsize) / ROUND_SIDE), 1) * ROUND_SIDE
     print(f"{side} x {side} {dtype}: time over np.count_nonzero, and extra memory\n")
-    for index, (name, square) in enumerate(patterns(side, dtype)):
+    table = []
+    for name, square in patterns(side, dtype):
         views = layouts(square)
-        if index == 0:
-            print(f"| Pattern | {' | '.join(views)} |\n{'|---' * (len(views) + 1)}|")
         cells = []
         for view in views.values():
             ours = seconds(partial(analyze_sparsity, view), repeats)
             baseline = seconds(partial(np.count_nonzero, view), repeats)
             cells.append(f"{ours / baseline:.1f}x, {extra_bytes(view) / view.nbytes:.1%}")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        table.append([name, *cells])
+    print_table(["Pattern", *views], table)
 
 
 def sparse_table(repeats: int) -> None:
     side = 10**9
     rng = np.random.default_rng(0)
-    print("\nRandom entries in a COO array of 10^9 x 10^9\n")
-    print("| Entries | Seconds | ns per entry | Extra memory |\n|---|---|---|---|")
+    print("Random entries in a COO array of 10^9 x 10^9\n")
+    table = []
     for entries in (10**4, 10**5, 10**6, 10**7):
         rows, columns = rng.integers(side, size=(2, entries))
         array = scipy.sparse.coo_array((np.ones(entries), (rows, columns)), shape=(side, side))
         taken = seconds(partial(analyze_sparsity, array), repeats)
         memory = format_size(extra_bytes(array))
-        print(f"| {entries:,} | {taken:.3f} | {taken / entries * 1e9:.0f} | {memory} |", flush=True)
+        table.append([f"{entries:,}", f"{taken:.3f}", f"{taken / entries * 1e9:.0f}", memory])
+    print_table(["Entries", "Seconds", "ns per entry", "Extra memory"], table)
 
 
 def main() -> None:

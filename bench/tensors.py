@@ -11,6 +11,7 @@ import timeit
 from collections.abc import Iterable
 
 import numpy as np
+from contenders import print_table
 
 import mempool
 
@@ -122,13 +123,15 @@ def main() -> None:
     if options.json:
         print(json.dumps({"loans": loans, "plans": plans}, indent=2))
         return
-    print(f"{'':<30}{'ns':>7}{'x np.empty':>12}{'x lone loan':>13}")
-    for name, row in loans.items():
-        print("{:<30}{:>7.0f}{:>12.2f}{:>13.2f}".format(name, *row.values()))
-    print("\nAgainst reusing the slot freed last")
-    print(f"{'':<8}{'mean saving':>13}{'least saving':>14}{'over bound':>12}")
-    for name, row in plans.items():
-        print("{:<8}{:>13.1%}{:>14.1%}{:>12.1%}".format(name, *row.values()))
+    print_table(
+        ["Loan", "ns", "x np.empty", "x lone loan"],
+        [[name, *map(format, row.values(), (".0f", ".2f", ".2f"))] for name, row in loans.items()],
+    )
+    print("Against reusing the slot freed last\n")
+    print_table(
+        ["Affinity", "Mean saving", "Least saving", "Over the bound"],
+        [[name, *(f"{share:.1%}" for share in row.values())] for name, row in plans.items()],
+    )
 
 
 if __name__ == "__main__":

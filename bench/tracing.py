@@ -19,8 +19,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from contenders import ONE_THREAD, print_table
+
 POOLED = ["-m", "mempool", "run"]
-ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 OVER_STOCK = "mempool/stock"
 ALLOCATIONS = 10_000_000
 
@@ -147,24 +148,27 @@ def main() -> None:
     columns = [name for name, mode in modes.items() if mode.baseline]
     columns += [OVER_STOCK] if "stock" in modes else []
 
-    def show(name: str, ratios: dict[str, float]) -> None:
-        print(f"{name:18}" + "".join(f"{ratios[mode]:15.3f}" for mode in columns), flush=True)
-
-    print(f"{'time / untraced':18}" + "".join(f"{mode:>15}" for mode in columns))
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for workload in workloads:
+            print(f"timing {workload.stem}", file=sys.stderr)
             results[workload.stem] = race(workload, modes, options.repeats, Path(folder))
-            show(workload.stem, results[workload.stem])
         rows = results.values()
         means = {mode: statistics.geometric_mean(row[mode] for row in rows) for mode in columns}
-        show("geometric mean", means)
+        print_table(
+            ["time / untraced", *columns],
+            [
+                [name, *(f"{ratios[mode]:.3f}" for mode in columns)]
+                for name, ratios in {**results, "geometric mean": means}.items()
+            ],
+        )
         fixed = statistics.median(row["start_and_save_seconds"] for row in rows)
-        print(f"\nStarting and saving a trace, median: {fixed:.3f} s")
-        print(f"\n{ALLOCATIONS:,} allocations, and spans")
+        print(f"Starting and saving a trace, median: {fixed:.3f} s\n", flush=True)
         figures = long_run(Path(folder))
-    for name, figure in figures.items():
-        print(f"  {name:36}{figure:10.1f}")
+    print_table(
+        [f"{ALLOCATIONS:,} allocations, and spans", "Figure"],
+        [[name, f"{figure:.1f}"] for name, figure in figures.items()],
+    )
     if options.json:
         document = {"workloads": results, "geometric_mean": means, "long_run": figures}
         options.json.write_text(json.dumps(document, indent=2))

@@ -11,7 +11,9 @@ import mempool
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
 WORKLOADS = runpy.run_path(str(BENCH / "planned_workloads.py"))
-aligned_peak = runpy.run_path(str(BENCH / "planned.py"))["aligned_peak"]
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(BENCH)
+    aligned_peak = runpy.run_path(str(BENCH / "planned.py"))["aligned_peak"]
 
 
 def after_two_calls(step, state):
