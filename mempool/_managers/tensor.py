@@ -77,6 +77,11 @@ class ManagedTensor:
             raise RuntimeError(f"{self!r} is not bound to memory: {remedy} first")
         return binding.array_of(self)
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Without this, NumPy would take the tensor for one Python object. It casts the result."""
+        array = np.asarray(self.array)
+        return array.copy() if copy else array
+
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
         return f"<ManagedTensor{name} {self._shape} {self._dtype}>"

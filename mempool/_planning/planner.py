@@ -132,6 +132,9 @@ def plan_table(
         raise ValueError(f"the time limit must be 0 or more seconds, not {time_limit!r}")
     if threads is None:
         threads = min(len(os.sched_getaffinity(0)), _DEFAULT_THREADS)
+    for name, value in (("threads", threads), ("seed", seed)):
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
     if not 1 <= threads <= _planner.MAX_THREADS:
         raise ValueError(f"threads must be from 1 to {_planner.MAX_THREADS}, not {threads}")
     as_blobs = affinity is MemoryAffinity.BLOB
@@ -147,7 +150,7 @@ def plan_table(
             _planner.NONE if capacity is None else capacity,
             max(time_limit - (time.perf_counter() - started), 0),
             threads,
-            seed % 2**64,
+            int(seed) % 2**64,
             progress,
         )
     except _planner.SizesOverflow as error:

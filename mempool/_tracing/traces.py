@@ -99,13 +99,13 @@ class Trace:
         """Return what `mempool report` prints, with at most `top` rows in each table."""
         from mempool._tracing.report import build_report
 
-        return build_report(self._data, baseline._data if baseline else None, top).text()
+        return build_report(self._data, _data_of(baseline), top).text()
 
     def write_html(self, path: FilePath, baseline: Trace | None = None) -> None:
         """Write one page that works offline. This needs the extra `mempool[report]`."""
         from mempool._tracing.page import write_page
 
-        write_page(self._data, baseline._data if baseline else None, path)
+        write_page(self._data, _data_of(baseline), path)
 
     def write_chrome(self, path: FilePath) -> None:
         """Write the spans and timelines in Chrome's trace event format, for Perfetto."""
@@ -127,6 +127,14 @@ class Trace:
         from mempool._tracing.report import build_report
 
         return build_report(self._result).html() if self._result else None
+
+
+def _data_of(baseline: Trace | None) -> TraceData | None:
+    if baseline is None:
+        return None
+    if not isinstance(baseline, Trace):
+        raise TypeError(f"a baseline is a Trace, such as Trace.load(path), not {baseline!r}")
+    return baseline._data
 
 
 def trace(

@@ -222,3 +222,17 @@ def test_arguments_of_the_wrong_kind():
         MemoryGroup(MemoryManager())
     with pytest.raises(TypeError, match="what manage"):
         MemoryGroup().finish(np.empty(3))
+
+
+def test_numpy_takes_a_tensor_for_its_array():
+    manager = mempool.MemoryManager()
+    x = manager.inter_layer_group.manage((2, 3), "float32")
+    manager.inter_layer_group.finish(x)
+    with manager:
+        x.array[...] = 2
+        assert np.shares_memory(np.asarray(x), x.array)
+        assert not np.shares_memory(np.array(x), x.array)
+        assert np.asarray(x, "int8").dtype == np.int8
+        assert np.sum(x) == 12
+    with pytest.raises(RuntimeError, match="not bound"):
+        np.asarray(x)

@@ -110,6 +110,17 @@ def scattered_rows(seed: int) -> list[tuple[int, int, int]]:
     return [(start, start + rng.randint(1, 20), rng.randint(1, 999)) for start in starts]
 
 
+@pytest.mark.parametrize("option", [{"threads": 1.5}, {"seed": None}])
+def test_options_that_are_not_integers_are_named(option: dict[str, Any]) -> None:
+    with pytest.raises(TypeError, match=f"{next(iter(option))} must be an integer"):
+        mempool.plan(ROWS, **option)
+
+
+def test_numpy_integers_serve_as_options() -> None:
+    plan = mempool.plan(ROWS, threads=np.int64(1), seed=np.int64(3))
+    assert plan == mempool.plan(ROWS, threads=1, seed=3)
+
+
 def test_one_thread_repeats_its_search() -> None:
     plans = [mempool.plan(scattered_rows(2), time_limit=600, threads=1) for _ in range(2)]
     assert plans[0] == plans[1]

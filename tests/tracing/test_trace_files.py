@@ -160,3 +160,8 @@ def test_notebooks_get_escaped_tables():
         np.empty(10)
     assert "&lt;img src=x&gt;" in trace._repr_html_() and "<img" not in trace._repr_html_()
     assert "peak_usage</th><td>0</td>" in mempool.Pool().stats()._repr_html_()
+
+
+def test_a_path_given_as_the_baseline_is_explained():
+    with pytest.raises(TypeError, match=r"Trace\.load"):
+        mempool.Trace.load(EXAMPLE).report(baseline=EXAMPLE)
