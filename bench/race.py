@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 MEASURES = {"seconds": "Speed-up", "peak_rss": "Peak RSS", "faults": "Page faults"}
+HOPELESS = 8  # An allocator this many times slower than stock is not run again.
 
 Sample = dict[str, float]
 Ratios = dict[str, dict[str, float]]  # by workload, then by allocator
@@ -43,17 +44,20 @@ def race(
         for workload in workloads:
             progress.set_description(workload.stem)
             # This run also warms the file cache.
-            if run_once(STOCK, workload) is None:
+            if (warm_up := run_once(STOCK, workload)) is None:
                 progress.write(f"skipping {workload.stem}, which fails under stock NumPy")
                 progress.update(rounds)
                 continue
             samples[workload.stem] = {contender.name: [] for contender in contenders}
             for _ in range(rounds):
                 for contender in shuffle.sample(contenders, len(contenders)):
+                    earlier = samples[workload.stem][contender.name]
+                    if earlier and earlier[0]["seconds"] > HOPELESS * warm_up["seconds"]:
+                        continue
                     sample = run_once(contender, workload)
                     if sample is None:
                         sys.exit(f"{workload.stem} failed under {contender.name}")
-                    samples[workload.stem][contender.name].append(sample)
+                    earlier.append(sample)
                 progress.update()
     return samples
 
