@@ -89,7 +89,8 @@ static inline void retire(mp_heap *heap, mp_extent *extent) {
         release_within(heap, cached, range);
     }
     if (verdict == MP_HOLLOW) heap->hollow.range = range;
-    size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
+    size_t hollow = heap->hollow.count ? mp_length(heap->hollow.range) : 0;
+    size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap) + hollow);
     if (surplus) mp_heap_release(heap, surplus);
     if (mp_heap_is_short_of_addresses(heap)) shed_idle_addresses(heap);
 }
