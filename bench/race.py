@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 MEASURES = {"seconds": "Speed-up", "peak_rss": "Peak RSS", "faults": "Page faults"}
+DRAWN_RANGES = {"seconds": (0.5, 4), "peak_rss": (0.5, 2), "faults": (1 / 32, 4)}
 HOPELESS = 8  # An allocator this many times slower than stock is not run again.
 
 Sample = dict[str, float]
@@ -85,9 +86,11 @@ def draw(tables: dict[str, Ratios], path: Path) -> None:
     figure = Figure(figsize=(13, 1.5 + 0.3 * len(workloads)), layout="constrained")
     panels = figure.subplots(1, len(tables), sharey=True)
     for axes, (measure, ratios) in zip(panels, tables.items(), strict=True):
+        lowest, highest = DRAWN_RANGES[measure]
         for name in ratios["worst"]:
             style = {"color": "black", "marker": "D"} if name == MEMPOOL.name else {"alpha": 0.6}
-            axes.scatter([ratios[row][name] for row in workloads], workloads, label=name, **style)
+            values = [min(max(ratios[row][name], lowest), highest) for row in workloads]
+            axes.scatter(values, workloads, label=name, **style)
         better = "higher" if measure == "seconds" else "lower"
         axes.set_title(f"{MEASURES[measure]} against stock NumPy ({better} is better)", size=10)
         axes.set_xscale("log", base=2)
@@ -95,6 +98,7 @@ def draw(tables: dict[str, Ratios], path: Path) -> None:
         axes.axvline(1, color="grey", linewidth=0.8)
         axes.grid(axis="y", alpha=0.3)
     panels[0].invert_yaxis()
+    figure.suptitle("Points beyond a panel's range are drawn at its edge", size=9)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(path, dpi=90)
 

@@ -20,7 +20,6 @@ from tqdm import tqdm
 # The programs print at once when their timed part ends, so this tells when that was.
 WRAPPER = "import runpy, sys, time; runpy.run_path(sys.argv[1]); print(time.monotonic())"
 MALLOC = re.compile(r"malloc|calloc|realloc|_int_free|cfree|unlink_chunk|default_free")
-COUNTERS = "dTLB-load-misses,cache-misses"
 
 
 def shares(contender: Contender, workload: Path, data: Path) -> list[float]:
@@ -55,7 +54,6 @@ def main() -> None:
         ["Share of time", "stock: kernel", "allocator", "mempool: kernel", "allocator"],
         [[name, *(f"{share:.1%}" for share in row)] for name, row in rows.items()],
     )
-    print(f"Where the processor's counters can be read, add: perf stat -e {COUNTERS} COMMAND")
 
 
 if __name__ == "__main__":
