@@ -38,7 +38,7 @@ struct mp_backend {
     /* Addresses, in granules; `reserve` is NULL if they cannot be had without memory, and returns
      * 0 on failure. Reserved ranges are vacant: they hold no memory. */
     uintptr_t (*reserve)(const mp_backend *, size_t size);
-    bool (*unreserve)(const mp_backend *, mp_range);
+    bool (*unreserve)(const mp_backend *, mp_range); /* any pages, if demand-paged */
     size_t (*address_limit)(const mp_backend *); /* SIZE_MAX where addresses cost nothing */
     /* Makes `pages` vacant. `vacant` is the whole vacant range that they then lie in. */
     bool (*release)(const mp_backend *, mp_range pages, mp_range vacant);

@@ -4,6 +4,8 @@
 
 #include "pool/sanitizer.h"
 
+#define SMALLEST_HOLE (256 * MP_KIB) /* each one splits a kernel mapping */
+
 enum { MOST_SPARES = 64 };
 
 static void recycle(mp_space *space, mp_extent *record) {
@@ -203,9 +205,9 @@ void mp_space_unreserve(mp_space *space, bool holes_too) {
     for (mp_segment **link = &space->segments, *segment; (segment = *link);) {
         for (mp_extent *extent = segment->first; extent; extent = extent->after) {
             if (extent->after && !holes_too) break;
-            mp_range hole = mp_inner(extent->range, MP_GRANULE);
-            if (extent->state == MP_VACANT && mp_length(hole) &&
-                punch(space, segment, extent, hole))
+            bool is_worth_it = mp_length(extent->range) >= SMALLEST_HOLE || !extent->after;
+            if (extent->state == MP_VACANT && is_worth_it &&
+                punch(space, segment, extent, extent->range))
                 break;
         }
         if (segment->first) {

@@ -51,7 +51,7 @@ bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages);
 size_t mp_space_release_solid_segment(mp_space *space);
 /* Makes every cached extent that of one stream, and merges them. */
 void mp_space_give_cache_to(mp_space *space, uint64_t stream);
-/* Gives back the addresses of vacant segments and, if asked, of vacant granules in the others. */
+/* Gives back the addresses of vacant segments and, if asked, of vacant extents in the others. */
 void mp_space_unreserve(mp_space *space, bool holes_too);
 
 size_t mp_space_count_cached(const mp_space *space);
