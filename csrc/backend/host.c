@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "backend/os.h"
+#include "backend/prefault.h"
 
 static _Atomic mp_huge_pages huge_pages = MP_HUGE_ALLOWED;
 
@@ -24,6 +25,7 @@ static uintptr_t reserve(const mp_backend *host, size_t size) {
 }
 
 static bool unreserve(const mp_backend *host, mp_range granules) {
+    mp_prefault_cancel(granules);
     return mp_os_unmap(granules.start, mp_length(granules));
 }
 
@@ -34,6 +36,7 @@ static bool would_grant(const mp_backend *host, size_t size) { return mp_os_woul
 /* Granules that fall wholly vacant are mapped anew. That frees their page tables, which would
  * bar huge pages later, and lets the kernel merge the mappings that moves had split. */
 static bool release(const mp_backend *host, mp_range pages, mp_range vacant) {
+    mp_prefault_cancel(pages);
     mp_range touched = mp_outer(pages, MP_GRANULE);
     mp_range emptied = mp_overlap(touched, mp_inner(vacant, MP_GRANULE));
     bool shares_a_granule = mp_length(emptied) < mp_length(touched);

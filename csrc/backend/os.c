@@ -24,11 +24,15 @@
 /* Kernel constants that older headers lack. */
 enum {
     REMAP_KEEP_SOURCE = 4,
+    POPULATE_WRITE = 23,
     MAP_IF_UNMAPPED = 0x100000,
     FENCE_THREADS = 1 << 3,
     FENCE_REGISTER = 1 << 4,
     OVERCOMMIT_STRICT = 2,
+    CLOSE_RANGE_CALL = 436,
+    CLOSE_OWN_COPIES = 1 << 1,
 };
+#define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
 
 static void *map(uintptr_t start, size_t size, int flags) {
     return mmap((void *)start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
@@ -105,14 +109,31 @@ void mp_os_advise_huge(uintptr_t start, size_t size, bool huge) {
     madvise((void *)start, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
+void mp_os_fault_in(uintptr_t start, size_t size) { madvise((void *)start, size, POPULATE_WRITE); }
+
 bool mp_os_is_resident(uintptr_t page) {
     unsigned char state;
     return mincore((void *)page, 1, &state) != 0 || (state & 1);
 }
 
-bool mp_os_peek(void *to, uintptr_t from, size_t size) {
-    struct iovec local = {to, size}, remote = {(void *)from, size};
-    return syscall(SYS_process_vm_readv, getpid(), &local, 1ul, &remote, 1ul, 0ul) == (long)size;
+/* Residency is not enough: reading untouched memory maps a page of zeros that everyone shares. */
+bool mp_os_is_all_written(uintptr_t start, size_t size) {
+    uint64_t entries[size / mp_os_page_size()], all = PRESENT_AND_UNSHARED;
+    int file = mp_os_is_resident(start) ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0) return false;
+    off_t offset = (off_t)(start / mp_os_page_size() * sizeof *entries);
+    bool was_read = pread(file, entries, sizeof entries, offset) == (ssize_t)sizeof entries;
+    close(file);
+    for (size_t page = 0; was_read && page < sizeof entries / sizeof *entries; page++)
+        all &= entries[page];
+    return was_read && all == PRESENT_AND_UNSHARED;
+}
+
+bool mp_os_holds_data(uintptr_t page) {
+    unsigned char bytes[4096];
+    struct iovec local = {bytes, sizeof bytes}, remote = {(void *)page, sizeof bytes};
+    return syscall(SYS_process_vm_readv, getpid(), &local, 1ul, &remote, 1ul, 0ul) == sizeof bytes &&
+           (bytes[0] || memcmp(bytes, bytes + 1, sizeof bytes - 1));
 }
 
 bool mp_os_would_grant(size_t size) {
@@ -183,6 +204,26 @@ void mp_os_fence_all_threads(void) {
     if (mp_os_enable_fence() && syscall(SYS_membarrier, FENCE_THREADS, 0, 0) == 0) return;
     /* A sandbox entered since start-up forbids the call: outwait every store buffer instead. */
     sleep_microseconds(10000);
+}
+
+/* Memory belongs to the node of the core that first touches it, so there must be only one. */
+bool mp_os_has_second_core_nearby(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1 &&
+           !strpbrk(read_text("/sys/devices/system/node/online", (char[32]){0}, 32), ",-");
+}
+
+int64_t mp_os_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000L + now.tv_nsec;
+}
+
+/* Sanitizers need their output, and take descriptors to be shared. */
+void mp_os_leave_shared_files(void) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    syscall(CLOSE_RANGE_CALL, 0u, ~0u, CLOSE_OWN_COPIES);
+#endif
 }
 
 int mp_os_thread_id(void) { return (int)syscall(SYS_gettid); }

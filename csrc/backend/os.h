@@ -17,9 +17,12 @@ bool mp_os_replace(uintptr_t start, size_t size);
 /* Moves pages without copying them. The source stays mapped, and reads as zero. */
 bool mp_os_move(uintptr_t to, uintptr_t from, size_t size);
 void mp_os_advise_huge(uintptr_t start, size_t size, bool huge);
+/* Gives pages memory, as a write would, and leaves their contents. Needs Linux 5.14. */
+void mp_os_fault_in(uintptr_t start, size_t size);
 bool mp_os_is_resident(uintptr_t page);
-/* Reads memory that its owner may be writing or may have protected. */
-bool mp_os_peek(void *to, uintptr_t from, size_t size);
+bool mp_os_is_all_written(uintptr_t start, size_t size); /* of a few MiB at most */
+/* Whether 4 KiB are not all zeros. Their owner may be writing them, or have protected them. */
+bool mp_os_holds_data(uintptr_t page);
 
 /* Whether the kernel would let malloc have this much in one piece. */
 bool mp_os_would_grant(size_t size);
@@ -34,6 +37,11 @@ size_t mp_os_resident_bytes(void); /* of this process, files excluded; 0 if unkn
 /* A full memory barrier on every thread of the process, if enabling it returned true. */
 bool mp_os_enable_fence(void);
 void mp_os_fence_all_threads(void);
+bool mp_os_has_second_core_nearby(void);
+int64_t mp_os_now_ns(void);
+/* Gives this thread an empty table of descriptors, so that the files it opens cannot collide with
+ * a program that closes or renumbers its own. Needs Linux 5.9. */
+void mp_os_leave_shared_files(void);
 int mp_os_thread_id(void);
 void mp_os_await_thread_exit(int thread_id);
 void mp_os_yield(void);

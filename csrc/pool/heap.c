@@ -1,5 +1,6 @@
 #include "pool/heap.h"
 
+#include "backend/prefault.h"
 #include "pool/driver_heap.h"
 #include "pool/site.h"
 
@@ -188,7 +189,12 @@ mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose) {
     bool reuse = purpose == MP_FOR_ANYTHING ||
                  (zeroed && !mp_paging_wants_vacant_zeros(&heap->paging, shape.size));
     mp_extent *cached = reuse ? mp_size_index_fit(&heap->space.cached, shape) : NULL;
-    if (!cached) return take_vacant(heap, shape, zeroed, reuse);
+    if (!cached) {
+        mp_block made = take_vacant(heap, shape, zeroed, reuse);
+        if (purpose != MP_FOR_MOVED_PAGES && !mp_heap_is_short_of_addresses(heap))
+            mp_prefault_follow(made.fresh);
+        return made;
+    }
 
     mp_extent *block = mp_heap_carve(heap, cached, shape);
     block->zeroed = zeroed;

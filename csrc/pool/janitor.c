@@ -1,10 +1,4 @@
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 #include "pool/janitor.h"
-
-#include <signal.h>
-#include <time.h>
 
 #include "backend/os.h"
 #include "pool/thread_cache.h"
@@ -14,18 +8,6 @@
 #define TICK_NS 25000000L
 #define SLICE (32 * MP_MIB) /* released per hold of a pool's lock */
 #define PRESSURE_MARGIN (8 * MP_MIB)
-#define STACK_SIZE (256 * MP_KIB)
-
-static pthread_cond_t changed;
-static bool running;
-static unsigned stop_requests;
-static int thread_id;
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000L + now.tv_nsec;
-}
 
 static void release_in_slices(mp_pool *pool, size_t bytes) {
     while (bytes) {
@@ -91,60 +73,15 @@ static bool visit_pools(bool sweeping) {
     return any;
 }
 
-static void *run(void *unused) {
-    pthread_setname_np(pthread_self(), "mempool");
-    pthread_mutex_lock(&mp_registry_lock);
-    thread_id = mp_os_thread_id();
-    for (int64_t next_sweep = now_ns() + SWEEP_NS; !stop_requests;) {
-        int64_t wake = now_ns() + TICK_NS;
-        struct timespec deadline = {wake / 1000000000L, wake % 1000000000L};
-        pthread_cond_timedwait(&changed, &mp_registry_lock, &deadline);
-        bool sweeping = wake >= next_sweep;
-        if (sweeping) next_sweep = wake + SWEEP_NS;
-        if (stop_requests || visit_pools(sweeping)) continue;
+static void work(void) {
+    for (int64_t next_sweep = mp_os_now_ns() + SWEEP_NS; mp_service_sleep(&mp_janitor, TICK_NS);) {
+        int64_t now = mp_os_now_ns();
+        bool sweeping = now >= next_sweep;
+        if (sweeping) next_sweep = now + SWEEP_NS;
+        if (visit_pools(sweeping)) continue;
         mp_os_trim_malloc();
-        break;
+        return;
     }
-    running = false;
-    pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&mp_registry_lock);
-    return NULL;
 }
 
-/* If no thread can be had, the cache is still bounded, and the next start tries again. */
-void mp_janitor_start_locked(void) {
-    if (running || stop_requests) return;
-    pthread_t thread;
-    pthread_attr_t attributes;
-    sigset_t all, previous;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    /* Signals belong to the program's own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    /* A small stack spares addresses under a limit, but large thread-locals may not fit in it. */
-    for (size_t stack = STACK_SIZE; !running && stack <= 64 * STACK_SIZE; stack *= 4) {
-        pthread_attr_setstacksize(&attributes, stack);
-        running = pthread_create(&thread, &attributes, run, NULL) == 0;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
-}
-
-void mp_janitor_stop_locked(void) {
-    stop_requests++;
-    pthread_cond_broadcast(&changed);
-    while (running) pthread_cond_wait(&changed, &mp_registry_lock);
-    stop_requests--;
-    if (thread_id) mp_os_await_thread_exit(thread_id);
-    thread_id = 0;
-}
-
-void mp_janitor_reset(void) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&changed, &attributes);
-    pthread_condattr_destroy(&attributes);
-    stop_requests = 0;
-}
+mp_service mp_janitor = {.name = "mempool", .lock = &mp_registry_lock, .work = work};

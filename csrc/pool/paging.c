@@ -1,7 +1,5 @@
 #include "pool/paging.h"
 
-#include <string.h>
-
 #include "backend/host.h"
 #include "backend/os.h"
 
@@ -9,15 +7,13 @@
 #define WITNESS_SPACING (256 * MP_KIB) /* examinations cost system calls */
 #define SMALLEST_EXAMINED (32 * MP_KIB)
 
-enum { SAMPLES = 8, HALF = 4, DENSE = 6, SAMPLE_BYTES = 4096 };
+enum { SAMPLES = 8, HALF = 4, DENSE = 6 };
 enum { MOST_CONFIDENCE = 4, MOST_WRONG_GUESSES = 64 };
 
 /* Inside a huge page everything is resident, so only contents show what was touched. A page
  * filled with zeros passes for untouched, which errs toward NumPy's own behaviour. */
 static bool was_written(uintptr_t page) {
-    unsigned char bytes[SAMPLE_BYTES];
-    return mp_os_is_resident(page) && mp_os_peek(bytes, page, sizeof bytes) &&
-           (bytes[0] || memcmp(bytes, bytes + 1, sizeof bytes - 1));
+    return mp_os_is_resident(page) && mp_os_holds_data(page);
 }
 
 /* How many sampled pages pass, up to `enough`; 0 if the first two do not. Steps of the golden

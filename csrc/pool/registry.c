@@ -1,6 +1,7 @@
 /* The life of pools: creation, trimming, fork and destruction. */
 #include <stdlib.h>
 
+#include "backend/prefault.h"
 #include "pool/debug.h"
 #include "pool/driver_heap.h"
 #include "pool/janitor.h"
@@ -62,19 +63,21 @@ void mp_trim_pools(const mp_backend *backend) {
 static void before_fork(void) {
     mp_pool *pool;
     pthread_mutex_lock(&mp_registry_lock);
-    mp_janitor_stop_locked();
+    mp_service_stop(&mp_janitor);
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         pthread_mutex_lock(&pool->lock);
         if (pool->heap.space.backend->demand_paged) mp_pool_trim_locked(pool);
         else mp_thread_caches_flush(pool);
         pool->watched = false;
     }
+    mp_prefault_before_fork();
     mp_ledgers_lock();
 }
 
 static void after_fork(bool in_child) {
     mp_pool *pool;
     mp_ledgers_unlock();
+    mp_prefault_after_fork(in_child);
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         if (in_child) mp_thread_caches_detach(pool, true);
         /* A driver's memory stays with the parent, so not even the cache may be handed out. */
@@ -84,7 +87,7 @@ static void after_fork(bool in_child) {
         }
         pthread_mutex_unlock(&pool->lock);
     }
-    if (in_child) mp_janitor_reset();
+    if (in_child) mp_service_reset(&mp_janitor);
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
@@ -94,7 +97,8 @@ static void after_fork_in_child(void) { after_fork(true); }
 static void initialize(void) {
     mp_ledgers_initialize();
     mp_thread_caches_initialize();
-    mp_janitor_reset();
+    mp_service_reset(&mp_janitor);
+    mp_prefault_initialize();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 

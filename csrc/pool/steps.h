@@ -63,7 +63,7 @@ static ALWAYS_INLINE void leave(mp_pool *pool) {
     pthread_mutex_unlock(&pool->lock);
     if (LIKELY(was_watched) || !pool->heap.space.backend->demand_paged) return;
     pthread_mutex_lock(&mp_registry_lock);
-    mp_janitor_start_locked();
+    mp_service_start(&mp_janitor);
     pthread_mutex_unlock(&mp_registry_lock);
 }
 

@@ -124,6 +124,6 @@ void mp_thread_cache_attach(mp_pool *pool) {
     mp_ledger_open_tab(&pool->ledger, &cache->tab);
     pool->watched = true;
     pthread_mutex_unlock(&pool->lock);
-    if (pool->heap.space.backend->demand_paged) mp_janitor_start_locked();
+    if (pool->heap.space.backend->demand_paged) mp_service_start(&mp_janitor);
     pthread_mutex_unlock(&mp_registry_lock);
 }
