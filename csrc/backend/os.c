@@ -116,6 +116,10 @@ bool mp_os_is_resident(uintptr_t page) {
     return mincore((void *)page, 1, &state) != 0 || (state & 1);
 }
 
+bool mp_os_survey(uintptr_t start, size_t pages, unsigned char *resident) {
+    return mincore((void *)start, pages * mp_os_page_size(), resident) == 0;
+}
+
 /* Residency is not enough: reading untouched memory maps a page of zeros that everyone shares. */
 bool mp_os_is_all_written(uintptr_t start, size_t size) {
     uint64_t entries[size / mp_os_page_size()], all = PRESENT_AND_UNSHARED;

@@ -20,6 +20,7 @@ void mp_os_advise_huge(uintptr_t start, size_t size, bool huge);
 /* Gives pages memory, as a write would, and leaves their contents. Needs Linux 5.14. */
 void mp_os_fault_in(uintptr_t start, size_t size);
 bool mp_os_is_resident(uintptr_t page);
+bool mp_os_survey(uintptr_t start, size_t pages, unsigned char *resident); /* 1 or 0 for each */
 bool mp_os_is_all_written(uintptr_t start, size_t size); /* of a few MiB at most */
 /* Whether 4 KiB are not all zeros. Their owner may be writing them, or have protected them. */
 bool mp_os_holds_data(uintptr_t page);

@@ -28,7 +28,7 @@ struct mp_extent {
         };
         struct { /* while live */
             mp_extent *same_hash;
-            size_t requested; /* MP_PARKED while a thread keeps the freed block for itself */
+            size_t requested; /* MP_PARKED while it is freed, but kept for a like request */
             _Atomic(void *) *recent; /* its entry among a thread's recent blocks, or NULL */
             bool unproven; /* some of it was vacant, and may not have been touched since */
             bool zeroed;

@@ -71,18 +71,20 @@ static void shed_idle_addresses(mp_heap *heap) {
 
 void mp_heap_follow_address_limit(mp_heap *heap) {
     heap->address_limit = heap->space.backend->address_limit(heap->space.backend);
-    if (mp_heap_is_short_of_addresses(heap)) shed_idle_addresses(heap);
+    if (!mp_heap_is_short_of_addresses(heap)) return;
+    mp_heap_unpark(heap);
+    shed_idle_addresses(heap);
 }
 
-static inline void retire(mp_heap *heap, mp_extent *extent) {
-    mp_range range = extent->range;
+/* Puts a block in the cache. If it was barely touched, it leaves again: at once, or with the run
+ * of hollow blocks that it joins. */
+static inline void settle(mp_heap *heap, mp_extent *extent) {
+    mp_range range = extent->range, run = heap->hollow.range;
     mp_verdict verdict = extent->unproven ? mp_paging_judge(&heap->paging, extent) : MP_WORTH_CACHING;
-    mp_range run = heap->hollow.range;
     bool joins_run = verdict == MP_HOLLOW && (range.start == run.end || range.end == run.start);
     if (!joins_run || heap->hollow.count == MOST_HOLLOW_BLOCKS) release_hollow(heap);
     heap->used -= mp_length(range);
     mp_extent *cached = mp_space_settle(&heap->space, extent, MP_CACHED);
-    if (!heap->space.backend->demand_paged) return;
     if (joins_run) {
         if (heap->hollow.count++) range = (mp_range){mp_min(range.start, run.start), mp_max(range.end, run.end)};
         heap->hollow.cached = cached;
@@ -90,6 +92,12 @@ static inline void retire(mp_heap *heap, mp_extent *extent) {
         release_within(heap, cached, range);
     }
     if (verdict == MP_HOLLOW) heap->hollow.range = range;
+}
+
+static inline void retire(mp_heap *heap, mp_extent *extent) {
+    settle(heap, extent);
+    if (!heap->space.backend->demand_paged) return;
+    /* A hollow run holds no memory, and must not push out cache that does. */
     size_t hollow = heap->hollow.count ? mp_length(heap->hollow.range) : 0;
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap) + hollow);
     if (surplus) mp_heap_release(heap, surplus);
@@ -97,8 +105,13 @@ static inline void retire(mp_heap *heap, mp_extent *extent) {
 }
 
 void mp_heap_give(mp_heap *heap, mp_extent *block) {
+    if (block->zeroed && mp_sparse_zeros_park(&heap->sparse_zeros, block)) return;
     mp_block_table_remove(&heap->blocks, block);
     retire(heap, block);
+}
+
+void mp_heap_unpark(mp_heap *heap) {
+    for (mp_extent *block; (block = mp_sparse_zeros_evict(&heap->sparse_zeros));) mp_heap_give(heap, block);
 }
 
 /* ---- The memory rule ---- */
@@ -181,11 +194,28 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, bool zeroed, bool reu
     return (mp_block){block, fresh, !mp_length(fresh)};
 }
 
+static mp_block take_sparse_zeros(mp_heap *heap, mp_shape shape, mp_sparse_block *entry) {
+    size_t page_size = heap->space.backend->page_size;
+    if (entry->extent) return (mp_block){entry->extent, mp_inner(entry->extent->range, page_size), true};
+    mp_site site = mp_find_site(heap, shape, false, false);
+    if (!site.vacant) return (mp_block){0};
+    size_t old_peak = heap->peak_used;
+    mp_range fresh = mp_fresh_part(site, page_size);
+    entry->extent = mp_heap_adopt(heap, mp_occupy(heap, site, fresh, 0));
+    entry->extent->zeroed = entry->extent->unproven = true;
+    apply_memory_rule(heap, fresh, old_peak, false);
+    return (mp_block){entry->extent, site.block, false};
+}
+
 mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose) {
     release_hollow(heap);
     if (!mp_space_prepare(&heap->space)) return (mp_block){0};
     if (!heap->space.backend->demand_paged) return mp_driver_heap_take(heap, shape, NULL, true);
     bool zeroed = purpose == MP_FOR_ZEROS;
+    if (zeroed && shape.size >= MP_SMALLEST_SPARSE_ZEROS && !mp_heap_is_short_of_addresses(heap)) {
+        mp_sparse_block *entry = mp_sparse_zeros_find(&heap->sparse_zeros, shape.size);
+        if (entry) return take_sparse_zeros(heap, shape, entry);
+    }
     bool reuse = purpose == MP_FOR_ANYTHING ||
                  (zeroed && !mp_paging_wants_vacant_zeros(&heap->paging, shape.size));
     mp_extent *cached = reuse ? mp_size_index_fit(&heap->space.cached, shape) : NULL;

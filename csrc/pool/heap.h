@@ -8,6 +8,7 @@
 #include "pool/block_table.h"
 #include "pool/paging.h"
 #include "pool/space.h"
+#include "pool/sparse_zeros.h"
 
 typedef struct {
     size_t used;         /* the bytes of live extents */
@@ -32,6 +33,7 @@ typedef struct {
     mp_block_table blocks;
     mp_paging paging;
     mp_space space;
+    mp_sparse_zeros sparse_zeros;
 } mp_heap;
 
 typedef enum {
@@ -54,6 +56,8 @@ mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose);
 void mp_heap_give(mp_heap *heap, mp_extent *block);
 bool mp_heap_resize_in_place(mp_heap *heap, mp_extent *block, size_t size);
 
+/* Frees the blocks that are parked for zeros. */
+void mp_heap_unpark(mp_heap *heap);
 /* Gives back about `bytes` of cache, oldest first, and returns how much. */
 size_t mp_heap_release(mp_heap *heap, size_t bytes);
 /* Gives back unused addresses, and starts the memory rule afresh. */

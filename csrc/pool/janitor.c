@@ -35,7 +35,7 @@ static void relieve_pressure(mp_pool *pool) {
 
 static void sweep(mp_pool *pool) {
     mp_heap *heap = &pool->heap;
-    mp_thread_caches_flush(pool);
+    mp_pool_unpark(pool);
     bool slabs_have_more = mp_slabs_sweep(&pool->slabs, heap, false);
     size_t cached = mp_heap_cached(heap), idle = mp_min(heap->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */

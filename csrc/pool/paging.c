@@ -16,20 +16,35 @@ static bool was_written(uintptr_t page) {
     return mp_os_is_resident(page) && mp_os_holds_data(page);
 }
 
-/* How many sampled pages pass, up to `enough`; 0 if the first two do not. Steps of the golden
- * ratio cover the block evenly, without falling in with any stride of the program's. */
-static int sample(const mp_extent *block, bool (*passes)(uintptr_t), int enough) {
+/* Steps of the golden ratio cover a block evenly, without falling in with any stride of the
+ * program's. */
+static uintptr_t sampled_page(const mp_extent *block, int number) {
     size_t page_size = mp_os_page_size();
     mp_range pages = mp_inner(block->range, page_size);
-    size_t count = mp_length(pages) / page_size;
-    if (!count) return enough;
-    uint16_t fraction = 0;
+    uint16_t fraction = (uint16_t)(40503 * (number + 1));
+    return pages.start + (mp_length(pages) / page_size * fraction >> 16) * page_size;
+}
+
+/* How many sampled pages pass, up to `enough`; 0 if the first two do not. */
+static int sample(const mp_extent *block, bool (*passes)(uintptr_t), int enough) {
+    if (!mp_length(mp_inner(block->range, mp_os_page_size()))) return enough;
     int passed = 0;
-    for (int tried = 0; tried < (passed ? SAMPLES : 2) && passed < enough; tried++) {
-        fraction += 40503;
-        passed += passes(pages.start + (count * fraction >> 16) * page_size);
-    }
+    for (int tried = 0; tried < (passed ? SAMPLES : 2) && passed < enough; tried++)
+        passed += passes(sampled_page(block, tried));
     return passed;
+}
+
+bool mp_paging_is_thinly_written(const mp_extent *block) {
+    int tried = 0, resident = 0, written = 0;
+    for (; tried < 32 * SAMPLES && resident < 2 * SAMPLES; tried++) {
+        uintptr_t page = sampled_page(block, tried);
+        if (!mp_os_is_resident(page)) continue;
+        resident++;
+        written += mp_os_holds_data(page);
+    }
+    /* A giant block that is resident all over may have been read all over. */
+    bool may_be_read = mp_length(block->range) >= MP_GIANT && 2 * resident > tried;
+    return 4 * written <= resident && !may_be_read;
 }
 
 static bool is_dense(const mp_extent *block) {

@@ -35,6 +35,9 @@ static inline bool mp_paging_wants_vacant_zeros(const mp_paging *paging, size_t 
     return size >= MP_GIANT && !paging->giant_zeros_get_filled;
 }
 
+/* Whether most of the pages that a block has hold only zeros. */
+bool mp_paging_is_thinly_written(const mp_extent *block);
+
 typedef enum {
     MP_WORTH_CACHING,
     MP_SPARSE, /* under half of it is resident */

@@ -18,6 +18,7 @@ run-%: $(OUT)/%
 	$< $(ARGS)
 
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
+$(OUT)/test_sparse_zeros: LDFLAGS += -Wl,--wrap=mincore
 
 $(OUT)/%: %.c $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $< $(OBJECTS) -o $@ -ldl -lm
