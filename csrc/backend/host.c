@@ -33,14 +33,19 @@ static size_t address_limit(const mp_backend *host) { return mp_os_address_limit
 
 static bool would_grant(const mp_backend *host, size_t size) { return mp_os_would_grant(size); }
 
+static bool discard(mp_range pages) {
+    return !mp_length(pages) || mp_os_discard(pages.start, mp_length(pages));
+}
+
 /* Granules that fall wholly vacant are mapped anew. That frees their page tables, which would
  * bar huge pages later, and lets the kernel merge the mappings that moves had split. */
 static bool release(const mp_backend *host, mp_range pages, mp_range vacant) {
     mp_prefault_cancel(pages);
     mp_range touched = mp_outer(pages, MP_GRANULE);
     mp_range emptied = mp_overlap(touched, mp_inner(vacant, MP_GRANULE));
-    bool shares_a_granule = mp_length(emptied) < mp_length(touched);
-    if (shares_a_granule && !mp_os_discard(pages.start, mp_length(pages))) return false;
+    if (!mp_length(emptied)) emptied = (mp_range){pages.end, pages.end};
+    if (!discard((mp_range){pages.start, emptied.start}) || !discard((mp_range){emptied.end, pages.end}))
+        return false;
     if (mp_length(emptied) && !mp_os_replace(emptied.start, mp_length(emptied))) return false;
     forbid_huge_pages(touched);
     return true;

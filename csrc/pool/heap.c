@@ -76,12 +76,17 @@ void mp_heap_follow_address_limit(mp_heap *heap) {
     shed_idle_addresses(heap);
 }
 
+/* A block that must start on vacant pages leaves the rest of its neighbour's last page unused. */
+static bool are_neighbours(mp_range a, mp_range b, size_t page_size) {
+    return a.start - b.end < page_size || b.start - a.end < page_size;
+}
+
 /* Puts a block in the cache. If it was barely touched, it leaves again: at once, or with the run
  * of hollow blocks that it joins. */
 static inline void settle(mp_heap *heap, mp_extent *extent) {
     mp_range range = extent->range, run = heap->hollow.range;
     mp_verdict verdict = extent->unproven ? mp_paging_judge(&heap->paging, extent) : MP_WORTH_CACHING;
-    bool joins_run = verdict == MP_HOLLOW && (range.start == run.end || range.end == run.start);
+    bool joins_run = verdict == MP_HOLLOW && are_neighbours(range, run, heap->space.backend->page_size);
     if (!joins_run || heap->hollow.count == MOST_HOLLOW_BLOCKS) release_hollow(heap);
     heap->used -= mp_length(range);
     mp_extent *cached = mp_space_settle(&heap->space, extent, MP_CACHED);

@@ -109,8 +109,8 @@ static bool released_lately(mp_paging *paging, uintptr_t start) {
 mp_verdict mp_paging_judge(mp_paging *paging, const mp_extent *block) {
     size_t size = mp_length(block->range);
     if (block == paging->witness) examine_witness(paging);
-    if (block->zeroed && size >= MP_GIANT) paging->giant_zeros_get_filled = is_dense(block);
     int resident = size < SMALLEST_EXAMINED ? HALF : sample(block, mp_os_is_resident, HALF);
+    if (block->zeroed && size >= MP_GIANT) paging->giant_zeros_get_filled = resident && is_dense(block);
     if (resident == HALF || (size < MP_GIANT && released_lately(paging, block->range.start)))
         return MP_WORTH_CACHING;
     return resident ? MP_SPARSE : MP_HOLLOW;

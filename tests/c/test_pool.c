@@ -144,6 +144,25 @@ static void barely_touched_blocks_are_not_cached(void) {
     finish(pool);
 }
 
+static size_t releases;
+
+static bool counted_release(const mp_backend *backend, mp_range pages, mp_range vacant) {
+    releases++;
+    return mp_host_backend()->release(backend, pages, vacant);
+}
+
+static void hollow_giants_go_back_in_runs(void) {
+    static mp_backend counting;
+    counting = *mp_host_backend();
+    counting.release = counted_release;
+    mp_pool *pool = mp_pool_create(&counting);
+    char *blocks[200];
+    for (int i = 0; i < 200; i++) *(blocks[i] = mp_alloc_zeroed(pool, 64 * MP_MIB)) = 1;
+    for (int i = 200; i--;) mp_free(pool, blocks[i]);
+    finish(pool);
+    EXPECT(releases < 40);
+}
+
 static void locked_pages_are_given_back_too(void) {
     mp_pool *pool = new_pool();
     char *block = filled(pool, 40000, 9), *neighbour = filled(pool, 40000, 9);
@@ -220,6 +239,7 @@ int main(void) {
     resizing_keeps_contents();
     memory_stays_near_the_peak_of_live_bytes();
     barely_touched_blocks_are_not_cached();
+    hollow_giants_go_back_in_runs();
     locked_pages_are_given_back_too();
     the_cache_shrinks_with_the_memory();
     check_names_a_broken_rule();
