@@ -3,11 +3,12 @@
 client.register_plugin(mempool.dask.MempoolPlugin())
 """
 
+from dataclasses import dataclass, field
 from typing import Any, SupportsIndex
 
 from distributed import Client, Worker, WorkerPlugin
 
-from mempool._install import install, uninstall
+from mempool._install import holders, install, uninstall
 from mempool._pool import default_pool
 from mempool._sizes import parse_size
 from mempool._stats import MemoryStats
@@ -27,33 +28,44 @@ class MempoolPlugin(WorkerPlugin):
         self.limit = None if limit is None else parse_size(limit, "limit")
 
     def setup(self, worker: Worker) -> None:
-        pool = install()
-        self._previous_limit = pool.limit
-        if self.limit is not None:
-            pool.limit = self.limit
-        _workers_here.add(worker.id)
+        if not _process.workers:
+            _process.was_installed = install in holders["cpu"]
+            _process.previous_limit = default_pool().limit
+        _process.workers.add(worker.id)
+        pool = install(limit=self.limit)
 
         # A worker spills and pauses by this reading of its process's memory. So the cache is
         # given back before any reading high enough for that.
         read_memory = worker.monitor.get_process_memory
 
         def read_memory_without_idle_cache() -> int:
-            if read_memory() > _first_threshold(worker.memory_manager):
-                pool.trim()
+            memory = read_memory()
+            if memory <= _first_threshold(worker.memory_manager):
+                return memory
+            pool.trim()
             return read_memory()
 
         worker.monitor.get_process_memory = read_memory_without_idle_cache  # type: ignore[method-assign]
 
     def teardown(self, worker: Worker) -> None:
         vars(worker.monitor).pop("get_process_memory", None)
-        _workers_here.discard(worker.id)
-        if not _workers_here:
-            default_pool().limit = self._previous_limit
-            uninstall("cpu")
+        _process.workers.discard(worker.id)
+        if not _process.workers:
+            default_pool().limit = _process.previous_limit
+            if not _process.was_installed:
+                uninstall("cpu")
 
 
-# Workers that are threads of one process share its pool.
-_workers_here: set[str] = set()
+@dataclass
+class _Process:
+    """Workers that are threads of one process share its pool, and leave it as they found it."""
+
+    workers: set[str] = field(default_factory=set)
+    was_installed: bool = False
+    previous_limit: int | None = None
+
+
+_process = _Process()
 
 
 def _first_threshold(manager: Any) -> float:

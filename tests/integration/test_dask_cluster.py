@@ -58,3 +58,17 @@ def test_every_worker_is_pooled_even_those_that_join_later(client):
 
     client.unregister_worker_plugin("mempool")
     assert not any(client.run(pooled).values())
+
+
+def test_unregistering_leaves_a_worker_as_it_was(client):
+    def state():
+        pool = mempool.default_pool()
+        return pool.owns(np.ones(1000)), pool.limit
+
+    client.register_plugin(mempool.dask.MempoolPlugin())
+    client.unregister_worker_plugin("mempool")
+    client.run(lambda: mempool.install(limit="700MiB").limit)
+    client.register_plugin(mempool.dask.MempoolPlugin(limit="500MiB"))
+    assert set(client.run(state).values()) == {(True, 500 << 20)}
+    client.unregister_worker_plugin("mempool")
+    assert set(client.run(state).values()) == {(True, 700 << 20)}
