@@ -2,7 +2,7 @@
 
 Every round runs each program once under each allocator, in a shuffled order. Figures are ratios
 to stock NumPy. Time is the best of the rounds, since other load only ever adds to it; memory and
-faults are medians.
+faults are medians. The speed-up by median time is given too.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import os
 import random
 import statistics
 import sys
+import time
 from pathlib import Path
 
 from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
@@ -37,7 +38,7 @@ def run_once(contender: Contender, workload: Path) -> Sample | None:
 
 
 def race(
-    workloads: list[Path], contenders: list[Contender], rounds: int
+    workloads: list[Path], contenders: list[Contender], rounds: int, pause: float
 ) -> dict[str, dict[str, list[Sample]]]:
     samples: dict[str, dict[str, list[Sample]]] = {}
     shuffle = random.Random(0)
@@ -55,6 +56,7 @@ def race(
                     earlier = samples[workload.stem][contender.name]
                     if earlier and earlier[0]["seconds"] > HOPELESS * warm_up["seconds"]:
                         continue
+                    time.sleep(pause)
                     sample = run_once(contender, workload)
                     if sample is None:
                         sys.exit(f"{workload.stem} failed under {contender.name}")
@@ -63,10 +65,13 @@ def race(
     return samples
 
 
-def ratios_to_stock(samples: dict[str, dict[str, list[Sample]]], measure: str) -> Ratios:
+def ratios_to_stock(
+    samples: dict[str, dict[str, list[Sample]]], measure: str, by_median: bool = False
+) -> Ratios:
+    summarise = min if measure == "seconds" and not by_median else statistics.median
+    power = -1 if measure == "seconds" else 1
     ratios: Ratios = {}
     for workload, runs in samples.items():
-        summarise, power = (min, -1) if measure == "seconds" else (statistics.median, 1)
         figures = {name: summarise([run[measure] for run in runs[name]]) for name in runs}
         stock = figures.pop(STOCK.name)
         ratios[workload] = {name: (figure / stock) ** power for name, figure in figures.items()}
@@ -108,6 +113,12 @@ def main() -> int:
     parser.add_argument("programs", nargs="*", type=Path, help="files or folders of workloads")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only stock NumPy and mempool")
+    parser.add_argument(
+        "--pause",
+        type=float,
+        default=0,
+        help="seconds idle before each run, in which a virtual machine may lose its free memory",
+    )
     parser.add_argument("--out", type=Path, default=RESULTS, help="for race.json and race.png")
     options = parser.parse_args()
     workloads = [
@@ -115,17 +126,20 @@ def main() -> int:
         for path in options.programs or [WORKLOADS]
         for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])
     ]
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    samples = race(
-        workloads, [STOCK, *([] if options.no_peers else peers()), MEMPOOL], options.rounds
-    )
+    if options.rounds < 1 or options.pause < 0:
+        parser.error("--rounds must be at least 1, and --pause at least 0")
+    contenders = [STOCK, *([] if options.no_peers else peers()), MEMPOOL]
+    samples = race(workloads, contenders, options.rounds, options.pause)
     if not samples:
         parser.error("no workload ran")
 
     tables = {measure: ratios_to_stock(samples, measure) for measure in MEASURES}
+    by_median = ratios_to_stock(samples, "seconds", by_median=True)["geometric mean"]
     for measure, ratios in tables.items():
-        rows = [[row, *(f"{value:.2f}" for value in ratios[row].values())] for row in ratios]
+        shown = (
+            ratios | {"geometric mean, by medians": by_median} if measure == "seconds" else ratios
+        )
+        rows = [[row, *(f"{value:.2f}" for value in shown[row].values())] for row in shown]
         print_table([MEASURES[measure], *ratios["worst"]], rows)
     options.out.mkdir(parents=True, exist_ok=True)
     record = {"machine": describe_machine(), "ratios": tables, "samples": samples}

@@ -79,7 +79,7 @@ mp_stats mp_ledger_read(mp_ledger *ledger, mp_tab *own);
 void mp_ledger_reset(mp_ledger *ledger, mp_tab *own);
 void mp_ledgers_reset_devices(mp_tab *own);
 
-/* The last lock in the order registry, pool, ledgers. Held across fork. */
+/* The last lock in the order that state.h gives. Held across fork. */
 void mp_ledgers_lock(void);
 void mp_ledgers_unlock(void);
 
