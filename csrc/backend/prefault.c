@@ -8,6 +8,7 @@
 #define LONGEST_NAP_NS 2000000L
 #define PATIENCE_NS 100000000L /* a slower writer loses next to nothing to faults */
 #define LINGER_NS 500000000L
+#define REST_NS 5000000L
 
 enum {
     LEAD = 3, /* from a written granule to the one that is then faulted in */
@@ -29,17 +30,22 @@ static mp_service service = {.name = "mempool-faults", .lock = &lock, .work = wo
 static job jobs[MOST_JOBS];
 static mp_range in_hand; /* the granule being faulted in, with the lock dropped */
 static unsigned distrust, offers_to_decline;
+static int64_t resting_until;
 
 static uintptr_t granule(const job *followed, size_t number) {
     return followed->downward ? followed->granules.end - (number + 1) * MP_GRANULE
                               : followed->granules.start + number * MP_GRANULE;
 }
 
-/* Offers are declined for ever longer, so that thousands of half-written blocks waste no more
- * than a few do. */
+/* If memory was wasted, offers are declined for ever longer, so that thousands of half-written
+ * blocks waste no more than a few do. Otherwise a rest keeps the cost of looking small. */
 static void abandon(job *followed) {
-    distrust = (unsigned)mp_min(distrust + (followed->watched > 1 ? 3 : 1), MOST_DISTRUST);
-    offers_to_decline = (1u << distrust) / 4;
+    if (followed->watched > 1) {
+        distrust = (unsigned)mp_min(distrust + 3, MOST_DISTRUST);
+        offers_to_decline = (1u << distrust) / 4;
+    } else {
+        resting_until = mp_os_now_ns() + REST_NS;
+    }
     *followed = (job){0};
 }
 
@@ -77,6 +83,7 @@ static bool has_jobs(void) {
 }
 
 static void work(void) {
+    mp_os_leave_shared_files();
     for (int64_t nap = SHORTEST_NAP_NS; !service.stop_requests;) {
         bool progressed = false;
         for (job *each = jobs; each < jobs + MOST_JOBS; each++)
@@ -100,7 +107,7 @@ void mp_prefault_follow(mp_range fresh) {
     pthread_mutex_lock(&lock);
     if (offers_to_decline) {
         offers_to_decline--;
-    } else if (mp_os_has_second_core_nearby()) {
+    } else if (mp_os_now_ns() >= resting_until && mp_os_has_second_core_nearby()) {
         job *stalest = jobs;
         for (job *each = jobs; each < jobs + MOST_JOBS; each++)
             if (each->progressed_at < stalest->progressed_at) stalest = each;

@@ -14,7 +14,6 @@
 static void *run(void *argument) {
     mp_service *service = argument;
     pthread_setname_np(pthread_self(), service->name);
-    mp_os_leave_shared_files();
     pthread_mutex_lock(service->lock);
     service->thread_id = mp_os_thread_id();
     service->work();

@@ -138,7 +138,7 @@ static const char *check(mp_pool *pool) {
 
 const char *mp_pool_check(mp_pool *pool) {
     pthread_mutex_lock(&pool->lock);
-    mp_pool_unpark(pool);
+    mp_pool_collect_freed(pool);
     if (pool->debug) mp_debug_verify(pool);
     const char *broken = check(pool);
     pthread_mutex_unlock(&pool->lock);

@@ -24,7 +24,7 @@ typedef struct {
     uint64_t last_stream; /* to add to the cache */
     bool several_streams; /* may have cached extents */
     /* Neighbouring hollow blocks that were freed in a row, and are to be released with one call.
-     * They are cached meanwhile, and go before anything else changes. */
+     * They are cached meanwhile, and go before anything else changes, or at the janitor's tick. */
     struct {
         mp_extent *cached;
         mp_range range;
@@ -55,6 +55,7 @@ void mp_heap_destroy(mp_heap *heap);
 mp_block mp_heap_take(mp_heap *heap, mp_shape shape, mp_purpose purpose);
 void mp_heap_give(mp_heap *heap, mp_extent *block);
 bool mp_heap_resize_in_place(mp_heap *heap, mp_extent *block, size_t size);
+void mp_heap_shrink(mp_heap *heap, mp_extent *block, size_t size); /* needs a prepared space */
 
 /* Frees the blocks that are parked for zeros. */
 void mp_heap_unpark(mp_heap *heap);
@@ -66,6 +67,11 @@ void mp_heap_forget_peak(mp_heap *heap);
 void mp_heap_follow_address_limit(mp_heap *heap);
 /* Whether moving this many more bytes keeps us far from the kernel's cap on mappings. */
 bool mp_heap_book_moves(mp_heap *heap, size_t bytes);
+
+size_t mp_heap_release_hollow_run(mp_heap *heap);
+static inline size_t mp_heap_release_hollow(mp_heap *heap) {
+    return heap->hollow.count ? mp_heap_release_hollow_run(heap) : 0;
+}
 
 static inline size_t mp_heap_cached(const mp_heap *heap) { return heap->space.cached.bytes; }
 static inline size_t mp_heap_committed(const mp_heap *heap) {

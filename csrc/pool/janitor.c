@@ -35,7 +35,7 @@ static void relieve_pressure(mp_pool *pool) {
 
 static void sweep(mp_pool *pool) {
     mp_heap *heap = &pool->heap;
-    mp_pool_unpark(pool);
+    mp_pool_collect_freed(pool);
     bool slabs_have_more = mp_slabs_sweep(&pool->slabs, heap, false);
     size_t cached = mp_heap_cached(heap), idle = mp_min(heap->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */
@@ -64,6 +64,7 @@ static bool visit_pools(bool sweeping) {
             any = true;
             continue;
         }
+        mp_heap_release_hollow(&pool->heap);
         if (pool->watched) mp_heap_follow_address_limit(&pool->heap);
         if (pool->watched && sweeping) sweep(pool);
         if (mp_heap_cached(&pool->heap) > PRESSURE_MARGIN) relieve_pressure(pool);

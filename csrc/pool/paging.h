@@ -41,7 +41,7 @@ bool mp_paging_is_thinly_written(const mp_extent *block);
 typedef enum {
     MP_WORTH_CACHING,
     MP_SPARSE, /* under half of it is resident */
-    MP_HOLLOW, /* next to none of it is */
+    MP_HOLLOW, /* no sampled page is */
 } mp_verdict;
 
 /* Called as a block is freed, if it is unproven. */

@@ -10,7 +10,7 @@
 pthread_mutex_t mp_registry_lock = PTHREAD_MUTEX_INITIALIZER;
 struct mp_pool_list mp_pools;
 
-void mp_pool_unpark(mp_pool *pool) {
+void mp_pool_collect_freed(mp_pool *pool) {
     mp_thread_caches_flush(pool);
     mp_heap_unpark(&pool->heap);
 }
@@ -18,7 +18,7 @@ void mp_pool_unpark(mp_pool *pool) {
 size_t mp_pool_trim_locked(mp_pool *pool) {
     size_t before = mp_pool_reserved_bytes(pool);
     if (pool->debug) mp_debug_empty_quarantine(pool);
-    mp_pool_unpark(pool);
+    mp_pool_collect_freed(pool);
     mp_slabs_sweep(&pool->slabs, &pool->heap, true);
     mp_driver_heap_await_all(&pool->heap);
     mp_heap_release(&pool->heap, SIZE_MAX);
@@ -72,7 +72,7 @@ static void before_fork(void) {
     LIST_FOREACH(pool, &mp_pools, among_pools) {
         pthread_mutex_lock(&pool->lock);
         if (pool->heap.space.backend->demand_paged) mp_pool_trim_locked(pool);
-        else mp_pool_unpark(pool);
+        else mp_pool_collect_freed(pool);
         pool->watched = false;
     }
     mp_prefault_before_fork();

@@ -15,7 +15,8 @@ enum { MP_ZEROS_SIZES = 8, MP_SPARSE_BLOCKS = 4 };
 
 typedef struct {
     size_t size;
-    size_t frees, frees_before_trial;
+    size_t frees; /* since it was last treated, or found to be dense */
+    unsigned postponements;
     bool treated;
     int64_t saved_ns;
 } mp_zeros_history;
@@ -27,7 +28,7 @@ typedef struct {
 
 typedef struct {
     mp_zeros_history histories[MP_ZEROS_SIZES];
-    unsigned history_count;
+    unsigned history_count, failed_trials;
     mp_sparse_block blocks[MP_SPARSE_BLOCKS];
 } mp_sparse_zeros;
 
@@ -36,6 +37,8 @@ typedef struct {
 mp_sparse_block *mp_sparse_zeros_find(mp_sparse_zeros *zeros, size_t size);
 /* Called as a zeroed block is freed. Returns whether it is now parked. */
 bool mp_sparse_zeros_park(mp_sparse_zeros *zeros, mp_extent *block);
+/* Every size must earn its trial anew, so that none is treated long after its loop. */
+void mp_sparse_zeros_end_treatments(mp_sparse_zeros *zeros);
 /* Hands a parked block to the caller to be freed, or returns NULL. */
 mp_extent *mp_sparse_zeros_evict(mp_sparse_zeros *zeros);
 

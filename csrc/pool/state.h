@@ -28,7 +28,7 @@ extern pthread_mutex_t mp_registry_lock;
 extern LIST_HEAD(mp_pool_list, mp_pool) mp_pools;
 
 /* With the pool's lock held. */
-void mp_pool_unpark(mp_pool *pool); /* every freed block reaches the slabs or the heap */
+void mp_pool_collect_freed(mp_pool *pool); /* every freed block reaches the slabs or the heap */
 size_t mp_pool_trim_locked(mp_pool *pool);
 static inline size_t mp_pool_reserved_bytes(const mp_pool *pool) {
     return mp_heap_committed(&pool->heap) - pool->slabs.released_bytes;

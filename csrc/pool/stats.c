@@ -4,7 +4,7 @@
 
 static void add_memory_figures(mp_stats *stats, mp_pool *pool) {
     const mp_slabs *slabs = &pool->slabs;
-    mp_pool_unpark(pool);
+    mp_pool_collect_freed(pool);
     stats->reserved_bytes += mp_pool_reserved_bytes(pool);
     stats->cached_bytes += mp_heap_cached(&pool->heap) + slabs->count * MP_SLAB_SIZE -
                            slabs->taken_bytes - slabs->released_bytes;

@@ -39,6 +39,7 @@ static void drop_block(void) {
 static void a_writer_is_led_by_two_granules(int first, int step, int byte) {
     bool led = false;
     for (int tries = 0; tries < 8 && !led; tries++) {
+        usleep(10000);
         make_block();
         for (int done = 0; done < 4; done++) memset(granule(first + done * step), byte, MP_GRANULE);
         led = soon_has_memory(first + 6 * step);
@@ -51,6 +52,14 @@ static void a_writer_is_led_by_two_granules(int first, int step, int byte) {
 
 static void upward(void) { a_writer_is_led_by_two_granules(0, 1, 7); }
 static void downward_with_zeros(void) { a_writer_is_led_by_two_granules(GRANULES - 1, -1, 0); }
+
+static void untouched_blocks_leave_no_grudge(void) {
+    for (int turn = 0; turn < 300; turn++) {
+        make_block();
+        drop_block();
+    }
+    upward();
+}
 
 static void a_reader_gains_no_memory(void) {
     make_block();
@@ -96,6 +105,7 @@ int main(void) {
     if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe, MP_GRANULE)) {
         run(upward);
         run(downward_with_zeros);
+        run(untouched_blocks_leave_no_grudge);
     }
     run(a_reader_gains_no_memory);
     run(half_written_blocks_are_soon_left_alone);

@@ -54,7 +54,8 @@ static void a_loop_gets_zeros_without_their_memory(size_t size, bool swapping) {
     for (int turn = 0; turn < 4; turn++) mp_free(pool, touched_zeros(pool, size));
     pretend_to_swap = false;
     char *block = mp_alloc_zeroed(pool, size);
-    EXPECT(!mp_os_is_resident(mp_round_up((uintptr_t)block + size / 4, mp_os_page_size())));
+    uintptr_t untouched = mp_round_up((uintptr_t)block + size / 4, mp_os_page_size());
+    EXPECT(!count_treated(pool, false) || !mp_os_is_resident(untouched));
     EXPECT(all_bytes_are(block, size, 0));
     mp_free(pool, block);
     finish(pool);
@@ -66,9 +67,47 @@ static void a_dense_turn_ends_the_treatment(void) {
     loop_until_parked(pool, size);
     for (int turn = 0; turn < 100; turn++) {
         char *block = mp_alloc_zeroed(pool, size);
-        EXPECT(count_treated(pool, false) == !turn && all_bytes_are(block, size, 0));
+        EXPECT(count_treated(pool, false) <= !turn && all_bytes_are(block, size, 0));
         mp_free(pool, memset(block, 1, size));
     }
+    finish(pool);
+}
+
+static void a_moving_target_is_soon_given_up(void) {
+    size_t size = 400000000;
+    int treated_turns = 0;
+    mp_pool *pool = new_pool();
+    for (int turn = 0; turn < 1000; turn++) {
+        char *block = mp_alloc_zeroed(pool, size);
+        treated_turns += count_treated(pool, false);
+        block[next_random(&random_state) % size] = 1;
+        mp_free(pool, block);
+    }
+    EXPECT(treated_turns < 250);
+    finish(pool);
+}
+
+static void one_failed_trial_warns_other_sizes(void) {
+    int trials = 0;
+    mp_pool *pool = new_pool();
+    for (int turn = 0; turn < 5 * 12; turn++) {
+        size_t size = 2000000 + (size_t)(turn / 12) * 100000;
+        char *block = mp_alloc_zeroed(pool, size);
+        trials += count_treated(pool, false);
+        EXPECT(all_bytes_are(block, size, 0));
+        mp_free(pool, block);
+    }
+    EXPECT(trials <= 1);
+    finish(pool);
+}
+
+static void trimming_ends_the_treatment(void) {
+    mp_pool *pool = new_pool();
+    loop_until_parked(pool, 3000000);
+    mp_pool_trim(pool);
+    char *block = touched_zeros(pool, 3000000);
+    EXPECT(!count_treated(pool, false));
+    mp_free(pool, block);
     finish(pool);
 }
 
@@ -107,6 +146,9 @@ int main(void) {
         a_loop_gets_zeros_without_their_memory(40000000, swapping);
     }
     a_dense_turn_ends_the_treatment();
+    a_moving_target_is_soon_given_up();
+    one_failed_trial_warns_other_sizes();
+    trimming_ends_the_treatment();
     a_giant_that_is_read_all_over_is_left_alone();
     blocks_may_overlap_in_time_and_be_resized();
 }

@@ -40,6 +40,19 @@ def test_the_cache_makes_way_for_other_memory(isolated):
     """)
 
 
+def test_partly_written_giants_leave_soon_after_they_are_freed(isolated):
+    isolated("""
+        mempool.install()
+        start = resident()
+        arrays = [np.zeros(100 * MIB, "uint8") for _ in range(20)]
+        for array in arrays:
+            array[: 12 * MIB] = 1
+        del array, arrays
+        time.sleep(0.5)
+        assert resident() < start + 40 * MIB
+    """)
+
+
 BARELY_TOUCHED = """
     make, size, where, pooled = getattr(np, sys.argv[1]), *map(int, sys.argv[2:])
     if pooled:
