@@ -63,9 +63,14 @@ def test_pythons_options_reach_the_program(tmp_path, start):
 
 
 def test_interrupts_reach_the_program():
-    code = "import numpy, time; numpy.ones(10**6); print(flush=True); time.sleep(60)"
+    # Python can miss a signal that comes just before a sleep, and a background job ignores it.
+    code = "import numpy, time; numpy.ones(10**6); print(flush=True)\n"
+    code += "for _ in range(600): time.sleep(0.1)"
     with subprocess.Popen(
-        [*RUN, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*RUN, "-c", code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         run.stdout.readline()
         run.send_signal(signal.SIGINT)
