@@ -26,6 +26,8 @@ def shares(contender: Contender, workload: Path, data: Path) -> list[float]:
     """Return the shares of samples that fell in the kernel and in allocator calls."""
     python = [sys.executable, *contender.launcher, "-c", WRAPPER, str(workload)]
     record = ["perf", "record", "-q", "-k", "monotonic", "-e", "cpu-clock", "-o", str(data)]
+    # Memory that has been free for seconds can be fifty times slower to fault in.
+    subprocess.check_output(python, env=contender.environment, cwd=data.parent)
     output = subprocess.check_output([*record, *python], env=contender.environment, cwd=data.parent)
     result, finished = output.splitlines()
     end = float(finished)
