@@ -45,7 +45,7 @@ def script_runner(command, folder):
         folders = filter(None, [str(HERE), environment.get("PYTHONPATH")])
         environment["PYTHONPATH"] = os.pathsep.join(folders)
         result = subprocess.run(
-            [*command, path], env=environment, capture_output=True, text=True, timeout=600
+            [*command, path], env=environment, capture_output=True, text=True, timeout=300
         )
         assert result.returncode == status, result.stdout + result.stderr
         return result
@@ -83,3 +83,11 @@ def run_cuda(tmp_path, gpu_count, run_on_double):
 def needs_cupy():
     if importlib.util.find_spec("cupy") is None:
         pytest.skip("CuPy is not installed")
+
+
+@pytest.fixture
+def run_on_gpu(run_cuda, gpu_count):
+    """For scripts that need kernels to compute, or other things that the double lacks."""
+    if not gpu_count:
+        pytest.skip("there is no GPU")
+    return run_cuda
