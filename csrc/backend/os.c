@@ -19,6 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "backend/bytes.h"
 #include "backend/sizes.h"
 
 /* Kernel constants that older headers lack. */
@@ -137,7 +138,7 @@ bool mp_os_holds_data(uintptr_t page) {
     unsigned char bytes[4096];
     struct iovec local = {bytes, sizeof bytes}, remote = {(void *)page, sizeof bytes};
     return syscall(SYS_process_vm_readv, getpid(), &local, 1ul, &remote, 1ul, 0ul) == sizeof bytes &&
-           (bytes[0] || memcmp(bytes, bytes + 1, sizeof bytes - 1));
+           !mp_is_filled_with(bytes, sizeof bytes, 0);
 }
 
 bool mp_os_would_grant(size_t size) {
@@ -212,9 +213,12 @@ void mp_os_fence_all_threads(void) {
 
 /* Memory belongs to the node of the core that first touches it, so there must be only one. */
 bool mp_os_has_second_core_nearby(void) {
+    static atomic_int nodes; /* 0 until read, and 2 for any more than one */
+    char text[32];
+    if (!nodes)
+        nodes = strpbrk(read_text("/sys/devices/system/node/online", text, sizeof text), ",-") ? 2 : 1;
     cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1 &&
-           !strpbrk(read_text("/sys/devices/system/node/online", (char[32]){0}, 32), ",-");
+    return nodes == 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
 }
 
 int64_t mp_os_now_ns(void) {

@@ -39,7 +39,7 @@ size_t mp_os_resident_bytes(void); /* of this process, files excluded; 0 if unkn
 bool mp_os_enable_fence(void);
 void mp_os_fence_all_threads(void);
 bool mp_os_has_second_core_nearby(void);
-int64_t mp_os_now_ns(void);
+int64_t mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which times a trace's spans */
 /* Gives this thread an empty table of descriptors, so that the files it opens cannot collide with
  * a program that closes or renumbers its own. Needs Linux 5.9. */
 void mp_os_leave_shared_files(void);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/bytes.h"
 #include "pool/steps.h"
 
 #define QUARANTINE_BYTES (64 * MP_MIB)
@@ -49,7 +50,7 @@ static int compare(const void *a, const void *b) {
 static void expect(const record *entry, ptrdiff_t from, size_t count, int pattern,
                    const char *mistake) {
     unsigned char *bytes = entry->address + from;
-    if (!count || (bytes[0] == pattern && memcmp(bytes, bytes + 1, count - 1) == 0)) return;
+    if (mp_is_filled_with(bytes, count, pattern)) return;
     ptrdiff_t at = from;
     while (entry->address[at] == pattern) at++;
     memset(bytes, pattern, count);

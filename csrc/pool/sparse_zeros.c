@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/bytes.h"
 #include "backend/host.h"
 #include "backend/os.h"
 #include "pool/paging.h"
@@ -79,7 +80,7 @@ static void count_page(page_count *count, uintptr_t page) {
 static void clear_page(tally *seen, uintptr_t page, size_t page_size) {
     char *bytes = (char *)page;
     mp_unpoison(bytes, page_size);
-    if (bytes[0] || memcmp(bytes, bytes + 1, page_size - 1)) {
+    if (!mp_is_filled_with(bytes, page_size, 0)) {
         memset(bytes, 0, page_size);
         count_page(&seen->written, page);
     }

@@ -1,8 +1,8 @@
 #include "trace_observer.h"
 
 #include <pthread.h>
-#include <time.h>
 
+#include "backend/os.h"
 #include "pool/pool.h"
 #include "trace_stack.h"
 
@@ -90,12 +90,7 @@ static void handle_forks(void) {
     pthread_atfork(lock, unlock, after_fork_in_child);
 }
 
-/* The clock of Python's time.monotonic_ns, which times the spans. */
-static uint64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+static uint64_t now_ns(void) { return (uint64_t)mp_os_now_ns(); }
 
 static size_t reserved_bytes(const void *backend) { return mp_device_reserved_bytes(backend); }
 static void keep_code(void *code) { Py_INCREF((PyObject *)code); }
