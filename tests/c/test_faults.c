@@ -4,7 +4,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include "backend/prefault.h"
 #include "testing.h"
 
 /* Per thread, so that the janitor's calls do not shift the count. */
@@ -89,7 +91,7 @@ static void drop(mp_pool *pool, block *made) {
 }
 
 /* Reaches slabs, the thread's cache, huge pages, both kinds of move, and trimming. */
-static void scenario(mp_pool *pool) {
+static void mixed_blocks(mp_pool *pool) {
     block small, large, obstacle, larger;
     for (int i = 0; i < 140; i++) {
         make(pool, &small, 100);
@@ -110,6 +112,24 @@ static void scenario(mp_pool *pool) {
     drop(pool, &small);
 }
 
+/* Reaches the start of the prefaulting thread, and the clearing of sparse zeros. */
+static void barely_touched_blocks(mp_pool *pool) {
+    mp_prefault_before_fork(); /* stops the thread of the last attempt */
+    mp_prefault_after_fork(false);
+    usleep(6000); /* its rest */
+    char *large = mp_alloc(pool, 16 * MP_MIB);
+    for (int turn = 0; turn < 12; turn++) {
+        char *zeros = mp_alloc_zeroed(pool, 2 * MP_MIB);
+        if (!zeros) continue;
+        EXPECT(!zeros[MP_MIB] && !zeros[MP_MIB / 2]);
+        zeros[MP_MIB] = zeros[MP_MIB / 2] = 1;
+        EXPECT(mp_free(pool, zeros) == MP_OK);
+    }
+    if (large) EXPECT(mp_free(pool, large) == MP_OK);
+}
+
+static void (*scenario)(mp_pool *);
+
 static void *attempt(void *window) {
     static mp_backend backend;
     if (!backend.reserve) {
@@ -128,7 +148,8 @@ static void *attempt(void *window) {
     return (void *)reached;
 }
 
-int main(void) {
+static void fail_each_call_of(void (*chosen)(mp_pool *)) {
+    scenario = chosen;
     for (int lasting = 0; lasting < 2; lasting++) {
         long call = 0;
         for (void *reached = &call; reached;) {
@@ -140,4 +161,9 @@ int main(void) {
         }
         EXPECT(call > 50);
     }
+}
+
+int main(void) {
+    fail_each_call_of(mixed_blocks);
+    fail_each_call_of(barely_touched_blocks);
 }

@@ -208,7 +208,7 @@ def test_fork_finds_no_thread_and_no_cache_of_ours(isolated):
         pool = mempool.install()
         for _ in range(5):
             np.ones(10 * MIB)
-            assert len(os.listdir("/proc/self/task")) > 1
+            assert len(os.listdir("/proc/self/task")) in (2, 3)  # the third prefaults
             cached = resident()
             if os.fork() == 0:
                 os._exit(int(resident() > cached - 70 * MIB or pool.stats().cached_bytes > MIB))
