@@ -38,6 +38,10 @@ faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 pages = sum(turn() for _ in range(10))
 print(100 * (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / pages)
 """
+TOUCHED_AND_DROPPED = """
+import timeit, numpy as np
+print(1000 * timeit.timeit("np.empty(64 << 20, 'uint8')[0] = 1", globals=globals(), number=1000))
+"""
 BARELY_TOUCHED = """
 import resource, sys, time, numpy as np
 make, size, start, arrays = getattr(np, sys.argv[1]), int(sys.argv[2]), time.perf_counter(), []
@@ -131,6 +135,9 @@ def main() -> None:
                     for make, size in (("empty", 1), ("zeros", 8), ("zeros", 64))
                     for unit in ("ms", "MiB")
                 },
+                "np.empty of 64 MiB, touched once and dropped, µs": in_turn(
+                    partial(in_python, ("-c", TOUCHED_AND_DROPPED)), 3
+                ),
                 "start and import NumPy, ms": in_turn(start_up_ms, 15),
             },
         ),
