@@ -8,7 +8,10 @@ from setuptools import Extension, setup
 
 # Each private extension, and the folders whose C files it links.
 C_FOLDERS = {
-    "_core": ["csrc/pool", "csrc/backend", "csrc/replay", "csrc/trace", "mempool/_bindings"],
+    "_core": [
+        *(f"csrc/{part}" for part in ("os", "core", "host", "device", "replay", "trace")),
+        "mempool/_bindings",
+    ],
     "_planner": ["csrc/plan"],
     "_nonzeros": ["csrc/sparsity"],
 }

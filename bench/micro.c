@@ -8,8 +8,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "backend/host.h"
-#include "pool/pool.h"
+#include "host/host.h"
+#include "core/pool.h"
 
 #define BATCH_SECONDS 0.01
 enum { BATCHES = 5, PAGE = 4096, MOST_THREADS = 64 };

@@ -57,7 +57,8 @@ print(resident if sys.argv[3] == "MiB" else 1000 * (time.perf_counter() - start)
 def build_harness() -> Path:
     RESULTS.mkdir(exist_ok=True)
     csrc, harness = HERE.parent / "csrc", RESULTS / "micro"
-    sources = [HERE / "micro.c", *csrc.glob("pool/*.c"), *csrc.glob("backend/*.c")]
+    parts = ("os", "core", "host", "device")
+    sources = [HERE / "micro.c", *(file for part in parts for file in csrc.glob(f"{part}/*.c"))]
     flags = ["-std=gnu11", "-O3", "-pthread", f"-I{csrc}"]
     subprocess.run(["cc", *flags, *sources, "-o", harness, "-ldl"], check=True)
     return harness

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "backend/sizes.h"
+#include "os/sizes.h"
 
 typedef struct {
     uint32_t first, end;

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "backend/sizes.h"
+#include "os/sizes.h"
 
 #define MP_NO_TICKET SIZE_MAX
 

@@ -1,6 +1,6 @@
 # What the extension uses of the C core.
 
-cdef extern from "backend/backend.h" nogil:
+cdef extern from "core/backend.h" nogil:
     enum:
         MP_STREAM_DEFAULT
         MP_STREAM_HELD
@@ -14,7 +14,7 @@ cdef extern from "backend/backend.h" nogil:
         void *(*allocate)(const mp_backend *, size_t size) noexcept nogil
         void (*deallocate)(const mp_backend *, void *block) noexcept nogil
 
-cdef extern from "backend/host.h" nogil:
+cdef extern from "host/host.h" nogil:
     ctypedef enum mp_huge_pages:
         MP_HUGE_NEVER
         MP_HUGE_EXCEPT_FOR_ZEROS
@@ -22,7 +22,7 @@ cdef extern from "backend/host.h" nogil:
     const mp_backend *mp_host_backend()
     void mp_host_set_huge_pages(mp_huge_pages mode)
 
-cdef extern from "backend/cuda.h" nogil:
+cdef extern from "device/cuda.h" nogil:
     ctypedef struct mp_cuda_driver:
         int device_count
     const mp_cuda_driver *mp_cuda_driver_open(const char **reason)
@@ -30,15 +30,15 @@ cdef extern from "backend/cuda.h" nogil:
     const mp_backend *mp_cuda_backend(int ordinal, const char **reason)
     const mp_backend *mp_pinned_backend(int ordinal, const char **reason)
 
-cdef extern from "backend/cuda_streams.h" nogil:
+cdef extern from "device/cuda_streams.h" nogil:
     bint mp_cuda_describe_stream(const mp_backend *, void *handle, bint held, mp_stream *stream)
     bint mp_cuda_is_capturing(const mp_backend *, const mp_stream *stream)
     bint mp_cuda_order(const mp_backend *, const mp_stream *waiter, const mp_stream *producer)
 
-cdef extern from "backend/os.h" nogil:
+cdef extern from "os/os.h" nogil:
     void mp_os_tune_malloc()
 
-cdef extern from "pool/pool.h" nogil:
+cdef extern from "core/pool.h" nogil:
     enum:
         MP_BUSY
     const size_t MP_ALIGNMENT, MP_DEVICE_ALIGNMENT, MP_MAX_ALIGNMENT, MP_NO_LIMIT

@@ -4,7 +4,7 @@
 
 #include <Python.h>
 
-#include "pool/pool.h"
+#include "core/pool.h"
 #include "replay/replay.h"
 
 /* Imports NumPy and its C API, which the rest need. Returns -1 with an exception set. */

@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
-#include "backend/os.h"
-#include "pool/pool.h"
+#include "os/os.h"
+#include "core/pool.h"
 #include "trace_stack.h"
 
 #if PY_VERSION_HEX < 0x030D0000

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "backend/prefault.h"
+#include "host/prefault.h"
 #include "testing.h"
 
 /* Per thread, so that the janitor's calls do not shift the count. */

@@ -2,7 +2,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "pool/state.h"
+#include "core/state.h"
 #include "testing.h"
 
 static char *filled(mp_pool *pool, size_t size, int byte) {

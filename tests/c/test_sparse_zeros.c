@@ -1,7 +1,7 @@
 /* Zeros that are barely touched are cleared only where they were, and are always zero. */
 #include <sys/mman.h>
 
-#include "pool/state.h"
+#include "core/state.h"
 #include "testing.h"
 
 static uint64_t random_state = 1;

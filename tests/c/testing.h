@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/host.h"
-#include "backend/os.h"
-#include "pool/pool.h"
+#include "host/host.h"
+#include "os/os.h"
+#include "core/pool.h"
 
 #define EXPECT(condition)                                                      \
     do {                                                                       \

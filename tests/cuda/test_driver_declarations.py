@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-OURS = (ROOT / "csrc/backend/cuda_driver.h").read_text()
+OURS = (ROOT / "csrc/device/cuda_driver.h").read_text()
 
 TYPES = {
     "mp_cuda_result": "CUresult",

@@ -1,4 +1,4 @@
-"""csrc/backend/cuda_driver.c opens the driver once, or says what is missing."""
+"""csrc/device/cuda_driver.c opens the driver once, or says what is missing."""
 
 import ctypes.util
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).parents[2] / "csrc/backend/cuda_driver.c"
+SOURCE = Path(__file__).parents[2] / "csrc/device/cuda_driver.c"
 COMPILE = ["cc", "-std=gnu11", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-shared", "-fPIC"]
 
 OPEN = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-HEADERS = [ROOT / "csrc/backend/cuda_driver.h", *sorted(HERE.glob("driver/*.h"))]
+HEADERS = [ROOT / "csrc/device/cuda_driver.h", *sorted(HERE.glob("driver/*.h"))]
 COMPILER = [
     *shlex.split(os.environ.get("CC", "cc")),
     *["-std=gnu11", "-O2", "-g", "-Wall", "-Wextra", "-Wshadow", "-Werror"],

@@ -2,7 +2,7 @@
 #ifndef CUDA_DOUBLE_CUPY_CALLS_H
 #define CUDA_DOUBLE_CUPY_CALLS_H
 
-#include "backend/cuda_driver.h"
+#include "device/cuda_driver.h"
 
 typedef struct graph *graph_handle;
 typedef struct graph *executable_handle;

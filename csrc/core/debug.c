@@ -1,0 +1,187 @@
+#include "core/debug.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "os/bytes.h"
+#include "core/steps.h"
+
+#define QUARANTINE_BYTES (64 * MP_MIB)
+
+enum { GUARD_BYTES = 64, GUARD = 0xFD, FRESH = 0xCD, FREED = 0xDD, RECORD_WEIGHT = 1024 };
+
+typedef struct record {
+    unsigned char *address; /* as the user sees it */
+    size_t size;
+    bool freed;
+    block whole;
+    TAILQ_ENTRY(record) in_list;
+} record;
+
+TAILQ_HEAD(record_list, record);
+
+struct mp_debug {
+    void *by_address; /* a search tree of every record */
+    struct record_list live, quarantined;
+    size_t quarantine_weight;
+};
+
+static _Atomic(mp_reporter) reporter;
+
+void mp_enable_debug(mp_reporter report) { reporter = report; }
+
+struct mp_debug *mp_debug_create(void) {
+    struct mp_debug *debug = reporter ? calloc(1, sizeof *debug) : NULL;
+    if (!debug) return NULL;
+    TAILQ_INIT(&debug->live);
+    TAILQ_INIT(&debug->quarantined);
+    return debug;
+}
+
+static int compare(const void *a, const void *b) {
+    uintptr_t left = (uintptr_t)((const record *)a)->address;
+    uintptr_t right = (uintptr_t)((const record *)b)->address;
+    return (left > right) - (left < right);
+}
+
+/* Repairs the pattern, so that each mistake is reported once. */
+static void expect(const record *entry, ptrdiff_t from, size_t count, int pattern,
+                   const char *mistake) {
+    unsigned char *bytes = entry->address + from;
+    if (mp_is_filled_with(bytes, count, pattern)) return;
+    ptrdiff_t at = from;
+    while (entry->address[at] == pattern) at++;
+    memset(bytes, pattern, count);
+    char message[160];
+    snprintf(message, sizeof message, "%s: byte %td of the block of %zu bytes at %p was written",
+             mistake, at, entry->size, (void *)entry->address);
+    reporter(message);
+}
+
+static void verify(const record *entry) {
+    expect(entry, -GUARD_BYTES, GUARD_BYTES, GUARD, "underrun");
+    expect(entry, (ptrdiff_t)entry->size, GUARD_BYTES, GUARD, "overrun");
+    if (entry->freed) expect(entry, 0, entry->size, FREED, "write after free");
+}
+
+static void discard(mp_pool *pool, struct record_list *list, record *entry) {
+    verify(entry);
+    TAILQ_REMOVE(list, entry, in_list);
+    tdelete(entry, &pool->debug->by_address, compare);
+    give(pool, NULL, &entry->whole);
+    free(entry);
+}
+
+static void shorten_quarantine(mp_pool *pool, size_t weight) {
+    struct mp_debug *debug = pool->debug;
+    while (debug->quarantine_weight > weight) {
+        record *oldest = TAILQ_FIRST(&debug->quarantined);
+        debug->quarantine_weight -= oldest->size + RECORD_WEIGHT;
+        discard(pool, &debug->quarantined, oldest);
+    }
+}
+
+void *mp_debug_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
+    record *entry = malloc(sizeof *entry);
+    if (!entry) return NULL;
+    mp_shape shape = {.size = mp_min(size, MP_MAX_SIZE) + alignment + GUARD_BYTES,
+                      .alignment = alignment};
+    pthread_mutex_lock(&pool->lock);
+    block whole = take(pool, mp_own_tab(), shape, MP_FOR_ANYTHING, size, NULL);
+    unsigned char *address = whole.address ? (unsigned char *)whole.address + alignment : NULL;
+    *entry = (record){.address = address, .size = size, .whole = whole};
+    if (address && !tsearch(entry, &pool->debug->by_address, compare)) {
+        give(pool, NULL, &whole);
+        address = NULL;
+    }
+    if (address) {
+        TAILQ_INSERT_TAIL(&pool->debug->live, entry, in_list);
+        set_size(&whole, size);
+        count_allocation(pool, mp_own_tab(), &whole, zeroed);
+        memset(address - GUARD_BYTES, GUARD, GUARD_BYTES);
+        memset(address + size, GUARD, GUARD_BYTES);
+    }
+    leave(pool);
+    if (address) return memset(address, zeroed ? 0 : FRESH, size);
+    free(entry);
+    return NULL;
+}
+
+static mp_status find_live(mp_pool *pool, void *address, record **entry) {
+    record **found = tfind(&(record){.address = address}, &pool->debug->by_address, compare);
+    *entry = found ? *found : NULL;
+    if (found && !(*entry)->freed) return MP_OK;
+    if (!mp_space_contains(&pool->heap.space, (uintptr_t)address)) return MP_FOREIGN;
+    char message[160];
+    if (found)
+        snprintf(message, sizeof message, "double free: of the block of %zu bytes at %p",
+                 (*entry)->size, address);
+    else snprintf(message, sizeof message, "invalid free: no live block starts at %p", address);
+    reporter(message);
+    return MP_NOT_LIVE;
+}
+
+mp_status mp_debug_free(mp_pool *pool, void *address) {
+    struct mp_debug *debug = pool->debug;
+    record *entry;
+    pthread_mutex_lock(&pool->lock);
+    mp_status status = find_live(pool, address, &entry);
+    if (status == MP_OK) {
+        verify(entry);
+        memset(address, FREED, entry->size);
+        entry->freed = true;
+        block whole = entry->whole;
+        set_size(&whole, 0);
+        count_free(pool, mp_own_tab(), entry->size);
+        shorten_quarantine(pool, mp_excess(QUARANTINE_BYTES, entry->size));
+        TAILQ_REMOVE(&debug->live, entry, in_list);
+        TAILQ_INSERT_TAIL(&debug->quarantined, entry, in_list);
+        debug->quarantine_weight += entry->size + RECORD_WEIGHT;
+    }
+    leave(pool);
+    return status;
+}
+
+/* Always moves the block, so that a stale pointer is caught. */
+mp_status mp_debug_resize(mp_pool *pool, void **address, size_t size) {
+    record *entry;
+    pthread_mutex_lock(&pool->lock);
+    mp_status status = find_live(pool, *address, &entry);
+    pthread_mutex_unlock(&pool->lock);
+    if (status != MP_OK) return status;
+    void *moved = mp_alloc(pool, size);
+    if (!moved) return MP_NO_MEMORY;
+    memcpy(moved, *address, mp_min(size, entry->size));
+    mp_count_transfers(pool->heap.space.backend, pool, 1, 0);
+    mp_free(pool, *address);
+    *address = moved;
+    return MP_OK;
+}
+
+void mp_debug_verify(mp_pool *pool) {
+    const record *entry;
+    TAILQ_FOREACH(entry, &pool->debug->live, in_list) verify(entry);
+    TAILQ_FOREACH(entry, &pool->debug->quarantined, in_list) verify(entry);
+}
+
+void mp_debug_verify_all(void) {
+    mp_pool *pool;
+    pthread_mutex_lock(&mp_registry_lock);
+    LIST_FOREACH(pool, &mp_pools, among_pools) {
+        pthread_mutex_lock(&pool->lock);
+        if (pool->debug) mp_debug_verify(pool);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+}
+
+void mp_debug_empty_quarantine(mp_pool *pool) { shorten_quarantine(pool, 0); }
+
+void mp_debug_destroy(mp_pool *pool) {
+    struct record_list *live = &pool->debug->live;
+    mp_debug_empty_quarantine(pool);
+    while (!TAILQ_EMPTY(live)) discard(pool, live, TAILQ_FIRST(live));
+    free(pool->debug);
+}

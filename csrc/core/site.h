@@ -1,0 +1,32 @@
+/* Room for a block that no cached extent holds, reusing as much cache as adjoins it. */
+#ifndef MP_SITE_H
+#define MP_SITE_H
+
+#include "core/heap.h"
+
+typedef struct {
+    mp_extent *vacant; /* NULL if there is no room */
+    mp_range block;    /* lies in the free run of `vacant` */
+} mp_site;
+
+static inline size_t mp_cached_length(const mp_extent *extent) {
+    return mp_extent_is(extent, MP_CACHED) ? mp_length(extent->range) : 0;
+}
+
+/* A vacant extent together with the cached ones on either side. */
+static inline mp_range mp_free_run(const mp_extent *vacant) {
+    return (mp_range){vacant->range.start - mp_cached_length(vacant->before),
+                      vacant->range.end + mp_cached_length(vacant->after)};
+}
+
+/* The vacant memory that a site needs, in whole `unit`s. It may reach beyond the block. */
+static inline mp_range mp_fresh_part(mp_site site, size_t unit) {
+    return mp_overlap(mp_outer(site.block, unit), site.vacant->range);
+}
+
+/* Both need a prepared space. `reuse` requires that all the cache is the shape's stream's, and
+ * `speculate` keeps to vacant granules that are whole. */
+mp_site mp_find_site(mp_heap *heap, mp_shape shape, bool reuse, bool speculate);
+mp_extent *mp_occupy(mp_heap *heap, mp_site site, mp_range fresh, uint64_t stream);
+
+#endif
