@@ -1,44 +1,146 @@
-"""Builds the extensions. Everything else is declared in pyproject.toml."""
+"""Builds the C libraries and the Cython modules. Everything else is declared in pyproject.toml.
 
+CFLAGS has the last word, so `CFLAGS="-O0 -g"` makes a build for the debugger.
+"""
+
+import os
+import shlex
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-# Each private extension, and the folders whose C files it links.
-C_FOLDERS = {
-    "_core": [
-        *(f"csrc/{part}" for part in ("os", "core", "host", "device", "replay", "trace")),
-        "mempool/_bindings",
-    ],
-    "_planner": ["csrc/plan"],
-    "_nonzeros": ["csrc/sparsity"],
+SYSTEM = "csrc/os/linux.c"
+SYSTEMS = {"csrc/os/linux.c", "csrc/os/posix.c"}
+PRELOAD = "csrc/malloc/preload.c"
+PUBLIC_HEADER = "csrc/plan/plan.h"
+HEADERS = glob("csrc/*/*.h") + glob("mempool/**/*.h", recursive=True)
+COMMON_FLAGS = ["-std=gnu11", "-g0", "-pthread", "-fno-plt"]
+CORES = len(os.sched_getaffinity(0))
+
+# Each Cython module, and the C files beside it that it includes.
+MODULES = {
+    "_core.pool": ["numpy_handler.c"],
+    "_core.streams": ["cupy_memory.c"],
+    "_core.buffer": [],
+    "_core.replay": ["replay_handler.c"],
+    "_core.tensor_table": ["tensor_*.c"],
+    "_core.trace": ["trace_*.c"],
+    "_planner": [],
+    "_nonzeros": [],
 }
+# Cython's output is most of the build. It is optimised only where it runs for every array.
+HOT_MODULES = ("streams", "buffer", "replay", "tensor_table")
 
 
-def files(folders: list[str], pattern: str) -> list[str]:
-    return sorted(path for folder in folders for path in glob(f"{folder}/{pattern}"))
+class Library(Extension):
+    """A plain shared library inside the package. It needs nothing of Python."""
 
 
-extensions = [
-    Extension(
+def library(name: str, sources: list[str], level: str, needs: list[str]) -> Library:
+    # Calls within a library go straight to its own functions.
+    return Library(
         f"mempool.{name}",
-        sources=[f"mempool/{name}.pyx", *files(folders, "*.c")],
-        depends=files(folders, "*.h") + files(folders, "*.pxi"),
-        include_dirs=["csrc", "mempool/_bindings", numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
-        extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden", "-pthread"],
-        extra_link_args=["-pthread"],
-        libraries=["dl"],
+        sources,
+        extra_compile_args=[level, "-fno-semantic-interposition"],
+        extra_link_args=[f"-Wl,-soname,{name}.so", "-Wl,-Bsymbolic"],
+        libraries=needs,
     )
-    for name, folders in C_FOLDERS.items()
-]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/cython",
-        compiler_directives={"language_level": 3, "freethreading_compatible": True},
+
+def libraries() -> list[Library]:
+    sources = sorted({*glob("csrc/*/*.c")} - SYSTEMS - {PRELOAD} | {SYSTEM})
+    found = [library("libmempool", sources, "-O3", ["dl", "m"])]
+    if os.path.exists(PRELOAD):
+        found.append(library("libmempool_preload", [PRELOAD], "-O2", ["dl"]))
+    return found
+
+
+def module(name: str, patterns: list[str]) -> Extension:
+    path = f"mempool/{name.replace('.', '/')}.pyx"
+    folder = os.path.dirname(path)
+    return Extension(
+        f"mempool.{name}",
+        [path, *sorted(file for pattern in patterns for file in glob(f"{folder}/{pattern}"))],
+        include_dirs=[folder, numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
+        extra_compile_args=["-O2", "-fwrapv", "-DNDEBUG", "-fvisibility=hidden"],
+        extra_link_args=["-Wl,-rpath,$ORIGIN" + "/.." * name.count(".")],
+        libraries=["mempool"],
     )
-)
+
+
+class Build(build_ext):
+    """Compiles every file in parallel, then links the libraries and, against them, the modules."""
+
+    def get_ext_filename(self, fullname: str) -> str:
+        if isinstance(self.ext_map.get(fullname), Library):
+            return os.path.join(*fullname.split(".")) + ".so"
+        return super().get_ext_filename(fullname)
+
+    def build_extensions(self) -> None:
+        sources = {target.name: target.sources for target in self.extensions}
+        for translated in cythonize(
+            [target for target in self.extensions if not isinstance(target, Library)],
+            build_dir="build/cython",
+            nthreads=CORES,
+            force=self.force,
+            compiler_directives={
+                "language_level": 3,
+                "freethreading_compatible": True,
+                "auto_pickle": False,
+                # Plain built-in functions are quicker to compile and to call.
+                "binding": False,
+                "embedsignature": True,
+                "embedsignature.format": "clinic",
+            },
+        ):
+            sources[translated.name] = translated.sources
+        with ThreadPoolExecutor(CORES) as workers:
+            objects = {
+                target.name: [workers.submit(self.compile, target, s) for s in sources[target.name]]
+                for target in reversed(self.extensions)  # the longest jobs first
+            }
+        for target in self.extensions:
+            self.compiler.link_shared_object(
+                [job.result() for job in objects[target.name]],
+                self.get_ext_fullpath(target.name),
+                libraries=target.libraries,
+                library_dirs=[os.path.join(self.build_lib, "mempool")],
+                extra_postargs=["-pthread", *target.extra_link_args],
+            )
+
+    def compile(self, target: Extension, source: str) -> str:
+        flags = [*COMMON_FLAGS, *target.extra_compile_args]
+        if source.startswith("build/"):
+            flags.append("-O1" if target.name.endswith(HOT_MODULES) else "-O0")
+        flags += shlex.split(os.environ.get("CFLAGS", ""))
+        # Objects are kept apart by their flags, so that changing those compiles afresh.
+        folder = (
+            f"{self.build_temp}/{zlib.crc32(repr([self.compiler.compiler_so, flags]).encode()):x}"
+        )
+        [output] = self.compiler.object_filenames([source], output_dir=folder)
+        newest = max(map(os.path.getmtime, [source, *HEADERS]))
+        if self.force or not os.path.exists(output) or os.path.getmtime(output) < newest:
+            includes = ["csrc", *target.include_dirs]
+            self.compiler.compile(
+                [source], folder, target.define_macros, includes, extra_postargs=flags
+            )
+        return output
+
+    def run(self) -> None:
+        super().run()
+        folder = os.path.join("" if self.inplace else self.build_lib, "mempool/include/mempool")
+        self.mkpath(folder)
+        self.copy_file(PUBLIC_HEADER, folder)
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=[*libraries(), *(module(*item) for item in MODULES.items())],
+        cmdclass={"build_ext": Build},
+    )

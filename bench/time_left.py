@@ -37,7 +37,7 @@ def shares(contender: Contender, workload: Path, data: Path) -> list[float]:
     for line in subprocess.check_output(script, text=True).splitlines():
         when, _, where = line.partition(":")
         if start <= float(when) <= end:
-            allocator = "mempool/_core" in where or MALLOC.search(where)
+            allocator = "mempool/_core" in where or "libmempool" in where or MALLOC.search(where)
             places["kernel" if "[kernel" in where else "allocator" if allocator else "work"] += 1
     return [places[place] / places.total() for place in ("kernel", "allocator")]
 

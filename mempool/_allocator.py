@@ -2,7 +2,7 @@
 
 from typing import Protocol, SupportsIndex, runtime_checkable
 
-from mempool._core import Buffer
+from mempool._core import Buffer, allocate_from_system
 from mempool._devices import find_device
 
 
@@ -28,7 +28,7 @@ class SystemAllocator:
 
     def allocate(self, nbytes: SupportsIndex | str, alignment: int = 64) -> Buffer:
         """Return `nbytes` of uninitialised memory, aligned to a power of two."""
-        return self._device.allocate(nbytes, alignment)
+        return allocate_from_system(self._device, nbytes, alignment)
 
     def __repr__(self) -> str:
         return f"SystemAllocator({self.device!r})"

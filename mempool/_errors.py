@@ -1,5 +1,6 @@
 """The errors for a refused request."""
 
+import functools
 import sys
 
 from mempool._sizes import format_size
@@ -41,12 +42,22 @@ class CudaUnavailableError(RuntimeError):
     """The driver, a device or CuPy is missing."""
 
 
+@functools.cache
+def _device_error_type() -> type[OutOfMemoryError]:
+    from cupy.cuda.memory import OutOfMemoryError as CupyOutOfMemoryError
+
+    class DeviceOutOfMemoryError(OutOfMemoryError, CupyOutOfMemoryError):  # type: ignore[misc]
+        """One error for the handlers of both CuPy's users and ours."""
+
+        __module__, __qualname__ = "mempool", "DeviceOutOfMemoryError"
+
+    return DeviceOutOfMemoryError
+
+
 def out_of_memory(
     requested: int, live: int | None, limit: int | None, device: str
 ) -> OutOfMemoryError:
     """Return the error that users of this device's array library already catch."""
     if device.startswith("cuda") and sys.modules.get("cupy"):
-        from mempool._cuda.errors import DeviceOutOfMemoryError
-
-        return DeviceOutOfMemoryError(requested, live, limit, device)
+        return _device_error_type()(requested, live, limit, device)
     return OutOfMemoryError(requested, live, limit, device)

@@ -46,7 +46,7 @@ class Pool:
         self._on_cuda = home.ordinal >= 0
         if mapped is None:
             mapped = os.environ.get("MEMPOOL_CUDA_MAPPED", "").strip() != "0"
-        self._raw = _core.RawPool(home, not mapped)
+        self._raw = _core.RawPool(home, mapped)
         self._raw.limit = _cupy_limit(home) if limit is None and self._on_cuda else limit
         self.label = label
 
@@ -65,7 +65,7 @@ class Pool:
 
     def allocate(self, nbytes: SupportsIndex | str, alignment: int = 64) -> _core.Buffer:
         """Return `nbytes` of uninitialised memory, aligned to a power of two."""
-        return self._raw.allocate(nbytes, alignment)
+        return _core.allocate(self._raw, nbytes, alignment)
 
     def empty(self, shape: Shape, dtype: DTypeLike = float, order: str = "C") -> NDArray[Any]:
         """Return an uninitialised array from this pool: CuPy's on a CUDA device."""
@@ -116,6 +116,8 @@ class Pool:
 
     def trim(self) -> int:
         """Give cached memory back to the system now, and return how many bytes."""
+        if self._on_cuda:
+            _core.retry_deferred_frees()
         return self._raw.trim()
 
     def check(self) -> None:

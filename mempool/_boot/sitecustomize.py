@@ -105,7 +105,7 @@ def step_aside() -> None:
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != BOOT_FOLDER]
 # A child may be another version of Python, for which the extension was not built.
-if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core" + EXTENSION_SUFFIXES[0])):
+if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core", "pool" + EXTENSION_SUFFIXES[0])):
     import_mempool()
     if os.environ.pop("MEMPOOL_RUN_STATS", None):
         print_stats_at_exit()

@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 
-from mempool._core import Buffer, RawPool
+from mempool._core import Buffer, RawPool, allocate
 from mempool._errors import OutOfMemoryError
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
@@ -19,7 +19,7 @@ class _PinnedMemory:
 
 def allocate_pinned(pool: RawPool, nbytes: int) -> Any:
     try:
-        return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(pool.allocate(nbytes, 256)), 0)
+        return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(allocate(pool, nbytes, 256)), 0)
     except OutOfMemoryError as error:
         # On this error alone, CuPy copies without staging instead of failing.
         raise cupy.cuda.runtime.CUDARuntimeError(_CUDA_ERROR_MEMORY_ALLOCATION) from error

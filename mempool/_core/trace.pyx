@@ -1,8 +1,13 @@
-# The C recorder. mempool._tracing is the public face of it.
+"""The C recorder. mempool._tracing is the public face of it."""
 
-from libc.stdint cimport uint32_t
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+
+from mempool._core.pool cimport Device
 
 import time
+
+from mempool._core.pool import devices
 
 cdef extern from "trace_observer.h":
     const uint32_t MP_NO_INDEX

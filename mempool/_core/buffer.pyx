@@ -1,4 +1,22 @@
-# Buffers: bytes with an owner.
+"""Buffers, which are bytes with an owner, and the calls that make them."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
+)
+from libc.stdint cimport uintptr_t
+from libc.string cimport memmove, memset
+
+from mempool._core.csrc cimport *
+from mempool._core.pool cimport Device, RawPool, host
+from mempool._core.streams cimport *
+
+import gc
+import operator
+
+from mempool._core.pool import cuda_device_count, open_cuda
+from mempool._layout import array_layout, refuse_objects
+from mempool._sizes import format_size, parse_size
 
 # Shorter copies and fills are over before the GIL could change hands.
 cdef size_t SMALLEST_WITHOUT_GIL = 1 << 16
@@ -8,7 +26,6 @@ cdef int DLPACK_CPU = 1, DLPACK_CUDA = 2
 # Clearing a cycle must not drop the pool or the wrapped object before the bytes are freed.
 @cython.final
 @cython.no_gc_clear
-@cython.auto_pickle(False)
 @cython.freelist(8)
 cdef class Buffer:
     """A block of bytes, freed with its last reference.
@@ -16,19 +33,6 @@ cdef class Buffer:
     Buffers come from an allocator's `allocate`, or from `Buffer.wrap`. Arrays, memoryviews and
     DLPack tensors made from one share its memory and keep it alive.
     """
-
-    cdef void *start
-    cdef readonly size_t nbytes
-    cdef Device home
-    # The owner is one of these four.
-    cdef RawPool pool
-    cdef void *system_block
-    cdef Py_buffer wrapped
-    cdef object wrapped_on_device
-    # On a CUDA device, the stream that it was allocated on, and the others that have used it.
-    cdef StreamRef stream
-    cdef dict other_streams
-    cdef object __weakref__
 
     def __init__(self, *args, **kwargs):
         raise TypeError("get a Buffer from an allocator's allocate(), or from Buffer.wrap()")
@@ -223,3 +227,126 @@ cdef int view_bytes(object source, Py_buffer *view) except -1:
     if hasattr(getattr(source, "dtype", None), "hasobject"):
         refuse_objects(source.dtype)
     return PyObject_GetBuffer(source, view, PyBUF_STRIDES)
+
+
+cdef size_t checked_size(object nbytes) except? 0:
+    return parse_size(nbytes, "nbytes")
+
+
+cdef size_t checked_alignment(object alignment, Device device) except 0:
+    value = parse_size(alignment, "alignment")
+    if value == 0 or value & (value - 1) or value > MP_MAX_ALIGNMENT:
+        raise ValueError(f"alignment must be a power of two, 1 GiB at most, not {alignment!r}")
+    return max(value, MP_ALIGNMENT if device.ordinal < 0 else MP_DEVICE_ALIGNMENT)
+
+
+def allocate(RawPool pool not None, nbytes, alignment):
+    cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, pool.device)
+    if pool.device.ordinal >= 0:
+        return allocate_on_device(pool, size, boundary)
+    cdef Buffer buffer = new_buffer(pool.device, size)
+    if pool.device is host:
+        buffer.start = mp_alloc_aligned(pool.pool, size, boundary)
+    else:
+        with nogil:
+            buffer.start = mp_alloc_aligned(pool.pool, size, boundary)
+    if buffer.start == NULL:
+        raise pool.refusal(size)
+    buffer.pool = pool
+    return buffer
+
+
+def allocate_from_system(Device device not None, nbytes, alignment):
+    cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, device)
+    cdef Buffer buffer = new_buffer(device, size)
+    if device.ordinal >= 0:
+        buffer.stream = stream_for_allocation(device)
+    with nogil:
+        buffer.system_block = device.backend.allocate(device.backend, size + boundary)
+    if buffer.system_block == NULL:
+        raise device.refusal(size, None, None)
+    buffer.start = <void *>((<uintptr_t>buffer.system_block + boundary - 1) & ~(boundary - 1))
+    return buffer
+
+
+cdef int join_current_stream(Buffer buffer) except -1:
+    """Make it safe to use a device buffer on the current stream."""
+    buffer = buffer.pooled_owner()
+    if buffer is None:
+        return 0
+    cdef StreamRef current = stream_ref(buffer.home, None)
+    if current.stream.id == buffer.stream.stream.id:
+        return 0
+    if mp_cuda_is_capturing(buffer.home.backend, &current.stream):
+        raise RuntimeError(
+            "a buffer from another stream cannot be filled, copied or exported during CUDA graph "
+            "capture; allocate it on the capturing stream, or use as_array()"
+        )
+    cdef bint ordered
+    with nogil:
+        ordered = mp_cuda_order(buffer.home.backend, &current.stream, &buffer.stream.stream)
+    if not ordered:
+        raise RuntimeError("the driver could not order the current stream after the buffer's own")
+    buffer.record_stream(None)
+    return 0
+
+
+cdef Buffer allocate_on_device(RawPool pool, size_t size, size_t alignment):
+    if deferred_frees:
+        retry_deferred_frees()
+    cdef Buffer buffer = new_buffer(pool.device, size)
+    buffer.stream = stream_for_allocation(pool.device)
+    cdef const mp_stream *stream = &buffer.stream.stream
+    if alignment == MP_DEVICE_ALIGNMENT:
+        buffer.start = mp_try_alloc_on(pool.pool, size, stream)
+    if buffer.start == NULL:
+        with nogil:
+            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
+    if buffer.start == NULL:
+        gc.collect()  # Arrays in cycles may hold the memory.
+        with nogil:
+            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
+    if buffer.start == NULL:
+        raise pool.refusal(size)
+    buffer.pool = pool
+    return buffer
+
+
+cdef pointer_to(Buffer buffer, size_t offset):
+    """Return a CuPy MemoryPointer that keeps a device buffer alive."""
+    return new_pointer(buffer, buffer.start, buffer.nbytes, buffer.home.ordinal, offset)
+
+
+def buffer_under(data):
+    """Return the Buffer behind a CuPy array or pointer, if its memory is ours."""
+    load_cupy()
+    memory = getattr(getattr(data, "data", data), "mem", None)
+    owner = memory.buffer if type(memory) is cupy_memory_type else None
+    return owner if owner is None or type(owner) is Buffer else owner.share()
+
+
+@cython.final
+cdef class CupyAllocator:
+    """What CuPy calls for memory on its current device.
+
+    `pools` holds a pool, or None so far, for each device, and `find_pool` supplies the missing.
+    """
+
+    cdef list pools
+    cdef object find_pool
+
+    def __init__(self, find_pool):
+        self.find_pool = find_pool
+        self.pools = []
+
+    def malloc(self, size_t nbytes):
+        load_cupy()
+        if not self.pools:
+            self.pools = [None] * cuda_device_count("cuda")
+        cdef int ordinal = 0 if len(self.pools) == 1 else cupy_current_device()
+        cdef RawPool pool = self.pools[ordinal]
+        if pool is None:
+            pool = self.pools[ordinal] = self.find_pool(ordinal)
+        if nbytes == 0:
+            return pointer_to(new_buffer(pool.device, 0), 0)
+        return pointer_to(allocate_on_device(pool, nbytes, MP_DEVICE_ALIGNMENT), 0)

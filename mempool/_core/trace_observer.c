@@ -2,13 +2,10 @@
 
 #include <pthread.h>
 
+#include "attached_thread.h"
 #include "os/os.h"
 #include "core/pool.h"
 #include "trace_stack.h"
-
-#if PY_VERSION_HEX < 0x030D0000
-#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
-#endif
 
 typedef struct {
     mp_recorder *recorder;
@@ -29,13 +26,6 @@ static void lock(void) {}
 static void unlock(void) {}
 #endif
 
-/* Before 3.12 the "current" thread state is that of whichever thread holds the GIL. */
-static PyThreadState *attached_thread(void) {
-    PyThreadState *thread = PyThreadState_GetUnchecked();
-    bool is_ours = PY_VERSION_HEX >= 0x030C0000 || thread == PyGILState_GetThisThreadState();
-    return is_ours ? thread : NULL;
-}
-
 static uint32_t current_span(const running_trace *trace) {
     PyObject *number = NULL;
     if (PyContextVar_Get(trace->current_span, NULL, &number) < 0 || !number) return 0;
@@ -47,7 +37,7 @@ static uint32_t current_span(const running_trace *trace) {
 /* Events can arrive without the GIL, as from NumPy's text parser. It is taken then, just as
  * tracemalloc takes it in the same calls. A NULL block is a refusal. */
 static void on_request(const mp_backend *backend, void *block, size_t size) {
-    PyThreadState *thread = attached_thread();
+    PyThreadState *thread = mp_attached_thread();
     PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
     mp_frame frames[MP_MAX_STACK_DEPTH];
     mp_call_stack stack = mp_read_python_stack(thread ? thread : PyThreadState_Get(), frames);
@@ -66,7 +56,7 @@ static void on_request(const mp_backend *backend, void *block, size_t size) {
 static void on_refusal(const mp_backend *backend, size_t size) { on_request(backend, NULL, size); }
 
 static void on_free(const mp_backend *backend, void *block) {
-    PyThreadState *thread = attached_thread();
+    PyThreadState *thread = mp_attached_thread();
     PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
     lock();
     for (unsigned at = 0; at < running_count; at++)

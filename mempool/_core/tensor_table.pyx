@@ -1,10 +1,17 @@
-# The table behind mempool.ResourceManager: what is lent, and what is idle.
-#
-# The table changes only inside critical sections. Where there is a GIL those are no lock at all,
-# so nothing in one may run Python code: it makes no container, and drops no last reference.
-# In return, a finalizer or a signal handler may use the table at any moment, and so may a fork.
+"""The table behind mempool.ResourceManager: what is lent, and what is idle.
 
+The table changes only inside critical sections. Where there is a GIL those are no lock at all,
+so nothing in one may run Python code: it makes no container, and drops no last reference.
+In return, a finalizer or a signal handler may use the table at any moment, and so may a fork.
+"""
+
+cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport uintptr_t
+
+from mempool._core.buffer cimport Buffer, device_buffers
+
+from mempool._sizes import parse_size
 
 cdef extern from "tensor_index.h":
     ctypedef struct mp_idle_node:
@@ -73,7 +80,6 @@ cdef class TensorSlot:
     cdef object __weakref__  # for the fence
 
 
-@cython.auto_pickle(False)
 cdef class TensorTable:
     """The fast paths. A subclass gives `_layout`, `_new_storage` and `_warn_not_returned`."""
 
@@ -290,7 +296,6 @@ cdef class TensorTable:
 
 @cython.final
 @cython.internal
-@cython.auto_pickle(False)
 cdef class ScopedLoan:
     """Lends on entry, so that one that is never entered occupies nothing."""
 

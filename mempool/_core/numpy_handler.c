@@ -3,6 +3,8 @@
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include "attached_thread.h"
+
 #define CAPSULE_NAME "mem_handler"
 #define HANDLER_NAME "mempool"
 
@@ -25,11 +27,11 @@ static void pool_free(void *pool, void *block, size_t size) {
 }
 
 /* A driver's pool may wait for the device, whose host callbacks need the GIL. */
-#define WITHOUT_GIL(statement)                                                  \
-    do {                                                                        \
-        PyThreadState *state = PyGILState_Check() ? PyEval_SaveThread() : NULL; \
-        statement;                                                              \
-        if (state) PyEval_RestoreThread(state);                                 \
+#define WITHOUT_GIL(statement)                                                    \
+    do {                                                                          \
+        PyThreadState *state = mp_attached_thread() ? PyEval_SaveThread() : NULL; \
+        statement;                                                                \
+        if (state) PyEval_RestoreThread(state);                                   \
     } while (0)
 
 static void *pinned_malloc(void *pool, size_t size) {

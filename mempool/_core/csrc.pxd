@@ -1,4 +1,6 @@
-# What the extension uses of the C core.
+# What the modules use of the C library.
+
+from libc.stdint cimport uint64_t
 
 cdef extern from "core/backend.h" nogil:
     enum:
@@ -52,7 +54,7 @@ cdef extern from "core/pool.h" nogil:
     void mp_enable_debug(void (*report)(const char *message) noexcept nogil)
     void mp_debug_verify_all()
     mp_pool *mp_pool_create(const mp_backend *backend)
-    mp_pool *mp_pool_create_solid(const mp_backend *backend)
+    mp_pool *mp_pool_create_unmapped "mp_pool_create_solid"(const mp_backend *backend)
     void mp_pool_release(mp_pool *pool)
     void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment)
     int mp_free(mp_pool *pool, void *block)
@@ -70,11 +72,3 @@ cdef extern from "core/pool.h" nogil:
     void mp_pool_reset_stats(mp_pool *pool)
     mp_stats mp_device_stats(const mp_backend *backend)
     void mp_reset_all_stats()
-
-cdef extern from "numpy_handler.h":
-    int mp_numpy_load() except -1
-    object mp_numpy_new_handler(mp_pool *pool, bint pinned)
-    object mp_numpy_set_handler(object handler)
-    int mp_numpy_install(mp_pool *pool) except -1
-    int mp_numpy_uninstall() except -1
-    int mp_numpy_is_installed() except -1

@@ -1,6 +1,63 @@
-# Device memory in stream order.
+"""CuPy's streams and pointers, and device memory in stream order. CuPy loads on first use."""
 
-cdef uintptr_t LEGACY_STREAM = 1, PER_THREAD_STREAM = 2
+cimport cython
+from cpython.exc cimport PyErr_Occurred
+from libc.stdint cimport intptr_t, uintptr_t
+
+from mempool._core.csrc cimport *
+from mempool._core.pool cimport Device, RawPool, cuda_unavailable
+
+import sys
+
+cdef extern from "Python.h":
+    void *PyCapsule_GetPointer(object capsule, const char *name) except NULL
+    bint PyCapsule_IsValid(object capsule, const char *name)
+
+cdef extern from "cupy_memory.h":
+    object mp_cupy_prepare(object base_memory_type, object pointer_type)
+    object mp_cupy_pointer(object buffer, void *start, size_t size, int device, size_t offset)
+
+cupy_memory_type = None  # set last, when all that import_cupy sets is ready
+cdef tuple cupy_stream_types  # the first owns its handle
+# CuPy's own C function for the current stream's handle, where it has the form that we know.
+ctypedef intptr_t (*stream_handle_getter)(int) except? -1
+cdef stream_handle_getter cupy_stream_handle
+
+
+cdef int load_cupy() except -1:
+    return 0 if cupy_memory_type is not None else import_cupy()
+
+
+cdef int import_cupy() except -1:
+    global cupy_memory_type, cupy_current_stream, cupy_current_device
+    global cupy_stream_types, cupy_default_stream, cupy_stream_handle
+    import cupy
+    from cupy_backends.cuda import stream
+
+    cupy_current_stream = cupy.cuda.get_current_stream
+    cupy_current_device = cupy.cuda.runtime.getDevice
+    cupy_stream_types = (cupy.cuda.Stream, cupy.cuda.ExternalStream)
+    cupy_default_stream = stream.get_default_stream_ptr()
+    capsule = getattr(stream, "__pyx_capi__", {}).get("get_stream_ptr")
+    if PyCapsule_IsValid(capsule, b"intptr_t (int)"):
+        cupy_stream_handle = <stream_handle_getter>PyCapsule_GetPointer(capsule, b"intptr_t (int)")
+    cupy_memory_type = mp_cupy_prepare(cupy.cuda.BaseMemory, cupy.cuda.MemoryPointer)
+    return 0
+
+
+cdef uintptr_t current_stream_handle(int ordinal) except? 0:
+    if cupy_stream_handle == NULL:
+        return cupy_current_stream(ordinal).ptr or cupy_default_stream
+    cdef intptr_t handle = cupy_stream_handle(ordinal)
+    if handle == 0 and PyErr_Occurred() != NULL:
+        return 0
+    return handle
+
+
+cdef new_pointer(object owner, void *start, size_t size, int ordinal, size_t offset):
+    """Return a CuPy MemoryPointer that keeps `owner` alive."""
+    load_cupy()
+    return mp_cupy_pointer(owner, start, size, ordinal, offset)
 
 
 # Hidden from the collector, which would otherwise finalise a stream in the same cycle as a
@@ -8,8 +65,7 @@ cdef uintptr_t LEGACY_STREAM = 1, PER_THREAD_STREAM = 2
 @cython.final
 @cython.no_gc
 cdef class StreamRef:
-    cdef mp_stream stream
-    cdef object held  # CuPy's Stream, if it owns the handle
+    """A stream as the C pool knows it."""
 
 
 cdef StreamRef legacy_stream = StreamRef.__new__(StreamRef)
@@ -20,7 +76,7 @@ cdef StreamRef latest_held = None
 cdef bint gil_guards_latest_held = "t" not in sys.abiflags
 
 # What was freed while a stream that used it was capturing a graph.
-cdef list deferred_frees = []
+deferred_frees = []
 
 
 cdef StreamRef stream_ref(Device device, object stream):
@@ -66,49 +122,6 @@ cdef StreamRef stream_for_allocation(Device device):
     return current
 
 
-cdef int join_current_stream(Buffer buffer) except -1:
-    """Make it safe to use a device buffer on the current stream."""
-    buffer = buffer.pooled_owner()
-    if buffer is None:
-        return 0
-    cdef StreamRef current = stream_ref(buffer.home, None)
-    if current.stream.id == buffer.stream.stream.id:
-        return 0
-    if mp_cuda_is_capturing(buffer.home.backend, &current.stream):
-        raise RuntimeError(
-            "a buffer from another stream cannot be filled, copied or exported during CUDA graph "
-            "capture; allocate it on the capturing stream, or use as_array()"
-        )
-    cdef bint ordered
-    with nogil:
-        ordered = mp_cuda_order(buffer.home.backend, &current.stream, &buffer.stream.stream)
-    if not ordered:
-        raise RuntimeError("the driver could not order the current stream after the buffer's own")
-    buffer.record_stream(None)
-    return 0
-
-
-cdef Buffer allocate_on_device(RawPool pool, size_t size, size_t alignment):
-    if deferred_frees:
-        retry_deferred_frees()
-    cdef Buffer buffer = new_buffer(pool.device, size)
-    buffer.stream = stream_for_allocation(pool.device)
-    cdef const mp_stream *stream = &buffer.stream.stream
-    if alignment == MP_DEVICE_ALIGNMENT:
-        buffer.start = mp_try_alloc_on(pool.pool, size, stream)
-    if buffer.start == NULL:
-        with nogil:
-            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
-    if buffer.start == NULL:
-        gc.collect()  # Arrays in cycles may hold the memory.
-        with nogil:
-            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
-    if buffer.start == NULL:
-        raise pool.refusal(size)
-    buffer.pool = pool
-    return buffer
-
-
 cdef bint is_capturing(Device device, StreamRef ref) noexcept:
     return ref.stream.kind == MP_STREAM_HELD and mp_cuda_is_capturing(device.backend, &ref.stream)
 
@@ -137,7 +150,7 @@ cdef int free_on_device(RawPool pool, void *start, StreamRef own, dict others) e
     return 0
 
 
-cdef int retry_deferred_frees() except -1:
+cpdef int retry_deferred_frees() except -1:
     for _ in range(len(deferred_frees)):
         try:
             pool, start, own, others = deferred_frees.pop(0)

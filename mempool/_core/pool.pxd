@@ -1,0 +1,25 @@
+cimport cython
+
+from mempool._core.csrc cimport mp_backend, mp_pool
+
+
+@cython.final
+cdef class Device:
+    cdef const mp_backend *backend
+    cdef readonly str name
+    cdef readonly int ordinal  # of a CUDA device; -1 for memory that the host can address
+
+    cdef refusal(self, requested, live, limit)
+
+
+@cython.final
+cdef class RawPool:
+    cdef mp_pool *pool
+    cdef readonly Device device
+
+
+cdef Device host
+
+cdef cuda_unavailable(str name, const char *reason)
+cdef int follow_numpy() except -1
+cpdef set_numpy_handler(handler)

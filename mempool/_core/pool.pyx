@@ -1,0 +1,247 @@
+"""Devices, pools and NumPy's handlers: all that installing needs. It does not import NumPy.
+
+A pool's lock may be held while waiting for a device, whose host callbacks need the GIL. So
+whatever might wait for that lock releases the GIL first.
+"""
+
+cimport cython
+from libc.stdint cimport uintptr_t
+from libc.stdio cimport snprintf
+
+from mempool._core.csrc cimport *
+
+import os
+
+from mempool._errors import CudaUnavailableError, out_of_memory
+from mempool._sizes import parse_size
+
+cdef extern from "numpy_handler.h":
+    int mp_numpy_load() except -1
+    object mp_numpy_new_handler(mp_pool *pool, bint pinned)
+    object mp_numpy_set_handler(object handler)
+    int mp_numpy_install(mp_pool *pool) except -1
+    int mp_numpy_uninstall() except -1
+    int mp_numpy_is_installed() except -1
+
+cdef extern from "Python.h" nogil:
+    void fatal_error "(Py_FatalError)"(const char *message)  # the macro would add our C name
+    int Py_AtExit(void (*function)() noexcept nogil)
+
+
+@cython.final
+cdef class Device:
+    """One kind of memory. There is one object for each."""
+
+    def __init__(self):
+        raise TypeError("devices are made by the extension")
+
+    @property
+    def memory_size(self):
+        return self.backend.memory_size
+
+    def stats(self):
+        cdef mp_stats stats
+        with nogil:
+            stats = mp_device_stats(self.backend)
+        return stats
+
+    cdef refusal(self, requested, live, limit):
+        if self is not host and mp_cuda_driver_lost_to_fork():
+            return cuda_unavailable(self.name, NULL)
+        return out_of_memory(requested, live, limit, self.name)
+
+
+cdef dict opened = {}
+
+
+cdef Device register_device(str name, const mp_backend *backend, int ordinal):
+    cdef Device device = Device.__new__(Device)
+    device.name = name
+    device.backend = backend
+    device.ordinal = ordinal
+    return opened.setdefault(name, device)
+
+
+host = register_device("cpu", mp_host_backend(), -1)
+HOST = host
+
+
+def devices():
+    """Return the devices that have been opened."""
+    return list(opened.values())
+
+
+cdef cuda_unavailable(str name, const char *reason):
+    if reason == NULL:
+        mp_cuda_driver_open(&reason)
+    return CudaUnavailableError(f"cannot use device {name!r}: {reason.decode()}")
+
+
+def cuda_device_count(str asked_for):
+    cdef const char *reason = NULL
+    cdef const mp_cuda_driver *driver
+    with nogil:
+        driver = mp_cuda_driver_open(&reason)
+    if driver == NULL:
+        raise cuda_unavailable(asked_for, reason)
+    return driver.device_count
+
+
+def open_cuda(int ordinal, bint pinned):
+    """Return a CUDA device, or the pinned memory that its context can provide."""
+    cdef const char *reason = NULL
+    cdef const mp_backend *backend
+    name = "pinned" if pinned else f"cuda:{ordinal}"
+    with nogil:
+        if pinned:
+            backend = mp_pinned_backend(ordinal, &reason)
+        else:
+            backend = mp_cuda_backend(ordinal, &reason)
+    if backend == NULL:
+        raise cuda_unavailable(name, reason)
+    return register_device(name, backend, -1 if pinned else ordinal)
+
+
+def total_stats():
+    cdef mp_stats stats
+    with nogil:
+        stats = mp_device_stats(NULL)
+    return stats
+
+
+def reset_all_stats():
+    with nogil:
+        mp_reset_all_stats()
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class RawPool:
+    """The C pool. mempool.Pool is the public face of it."""
+
+    def __cinit__(self, Device device not None, bint mapped=True):
+        self.device = device
+        with nogil:
+            if mapped:
+                self.pool = mp_pool_create(device.backend)
+            else:
+                self.pool = mp_pool_create_unmapped(device.backend)
+        if self.pool == NULL:
+            raise MemoryError("no memory for a new pool's records")
+
+    def __dealloc__(self):
+        if self.pool != NULL:
+            with nogil:
+                mp_pool_release(self.pool)
+
+    def refusal(self, requested):
+        """Return the error for a request that has just failed."""
+        live = self.stats()["current_usage"]
+        return self.device.refusal(requested, live, self.limit)
+
+    def contains(self, uintptr_t address):
+        cdef bint owned
+        with nogil:
+            owned = mp_pool_owns(self.pool, <void *>address)
+        return owned
+
+    def count_cached(self):
+        cdef size_t count
+        with nogil:
+            count = mp_pool_count_cached(self.pool)
+        return count
+
+    @property
+    def limit(self):
+        cdef size_t limit
+        with nogil:
+            limit = mp_pool_limit(self.pool)
+        return None if limit == MP_NO_LIMIT else limit
+
+    @limit.setter
+    def limit(self, limit):
+        cdef size_t nbytes = MP_NO_LIMIT if limit is None else parse_size(limit, "limit")
+        with nogil:
+            mp_pool_set_limit(self.pool, nbytes)
+
+    def trim(self):
+        cdef size_t released
+        with nogil:
+            released = mp_pool_trim(self.pool)
+        return released
+
+    def check(self):
+        cdef const char *broken
+        with nogil:
+            broken = mp_pool_check(self.pool)
+        if broken != NULL:
+            raise RuntimeError(f"the pool is corrupt; this no longer holds: {broken.decode()}")
+
+    def stats(self):
+        cdef mp_stats stats
+        with nogil:
+            stats = mp_pool_stats(self.pool)
+        return stats
+
+    def reset_stats(self):
+        mp_pool_reset_stats(self.pool)
+
+
+cdef int follow_numpy() except -1:
+    """Load NumPy's C API, and take over its current choice about huge pages."""
+    import numpy
+
+    mp_numpy_load()
+    version = tuple(int(part) for part in numpy.__version__.split(".")[:2])
+    core = numpy._core if version >= (2, 0) else numpy.core
+    if not core.multiarray._get_madvise_hugepage():
+        mp_host_set_huge_pages(MP_HUGE_NEVER)
+    else:
+        mp_host_set_huge_pages(MP_HUGE_ALLOWED if version >= (2, 2) else MP_HUGE_EXCEPT_FOR_ZEROS)
+    return 0
+
+
+def new_numpy_handler(RawPool pool not None):
+    follow_numpy()
+    return mp_numpy_new_handler(pool.pool, pool.device is not host)
+
+
+cpdef set_numpy_handler(handler):
+    """Set this context's handler, and return the previous one."""
+    mp_numpy_load()
+    return mp_numpy_set_handler(handler)
+
+
+def install_in_numpy(RawPool pool not None):
+    follow_numpy()
+    mp_numpy_install(pool.pool)
+    mp_os_tune_malloc()
+
+
+def uninstall_from_numpy():
+    mp_numpy_uninstall()
+
+
+def numpy_handler_is_installed():
+    mp_numpy_load()
+    return mp_numpy_is_installed() == 1
+
+
+cdef void report_misuse(const char *message) noexcept nogil:
+    """Freeing cannot raise. This prints the message and the Python stack, and aborts."""
+    cdef char line[200]
+    snprintf(line, sizeof(line), b"mempool: %s", message)
+    fatal_error(line)
+
+
+cdef void verify_at_exit() noexcept nogil:
+    mp_debug_verify_all()
+
+
+if os.environ.get("MEMPOOL_DEBUG", "").strip() not in ("", "0"):
+    mp_enable_debug(report_misuse)
+    Py_AtExit(verify_at_exit)
+mp_initialize()
+# Buffers can be used without NumPy, whose switch is read when it is first needed.
+if os.environ.get("NUMPY_MADVISE_HUGEPAGE", "").strip() == "0":
+    mp_host_set_huge_pages(MP_HUGE_NEVER)
