@@ -7,16 +7,6 @@ static int compare_offsets(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* Zero marks an empty entry. It is also the index of the cut at offset 0, so a search for that
- * offset ends rightly at the first empty entry. */
-static void index_cuts(mp_layout *layout) {
-    for (uint32_t cut = 1; cut <= layout->piece_count; cut++) {
-        size_t i = mp_layout_hash(layout, layout->cuts[cut]);
-        while (layout->cut_index[i]) i = (i + 1) & (((size_t)1 << layout->bits) - 1);
-        layout->cut_index[i] = cut;
-    }
-}
-
 bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
     size_t *cuts = malloc((2 * count + 1) * sizeof *cuts), cut_count = 0;
     if (!cuts) return false;
@@ -30,24 +20,23 @@ bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
     uint32_t last = 0;
     for (size_t i = 1; i < cut_count; i++)
         if (cuts[i] != cuts[last]) cuts[++last] = cuts[i];
-    unsigned bits = mp_log2(last + 1) + 2;
     *layout = (mp_layout){.cuts = cuts,
                           .piece_count = last,
-                          .cut_index = calloc((size_t)1 << bits, sizeof *layout->cut_index),
-                          .bits = bits,
                           .words = calloc(last / 64 + 1, sizeof *layout->words),
                           .ends = calloc(last + 1, sizeof *layout->ends)};
-    if (!layout->cut_index || !layout->words || !layout->ends) {
+    if (!layout->words || !layout->ends ||
+        !mp_table_reserve(&layout->cut_index, sizeof(mp_cut), last + 1)) {
         mp_layout_destroy(layout);
         return false;
     }
-    index_cuts(layout);
+    for (uint32_t i = 0; i <= last; i++)
+        ((mp_cut *)mp_table_insert(&layout->cut_index, sizeof(mp_cut), cuts[i] + 1))->index = i;
     return true;
 }
 
 void mp_layout_destroy(mp_layout *layout) {
     free(layout->cuts);
-    free(layout->cut_index);
+    mp_table_destroy(&layout->cut_index);
     free(layout->words);
     free(layout->ends);
 }

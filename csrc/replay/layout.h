@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "os/sizes.h"
+#include "core/table.h"
 
 typedef struct {
     uint32_t first, end;
@@ -20,11 +20,14 @@ typedef struct {
 } mp_piece_bits;
 
 typedef struct {
+    uint64_t key; /* the offset, plus one */
+    uint32_t index;
+} mp_cut;
+
+typedef struct {
     size_t *cuts; /* piece i lies between cuts[i] and cuts[i + 1] */
     uint32_t piece_count;
-    /* Indices of `cuts` by hashed offset: 2^bits entries, open addressing, at most half full. */
-    uint32_t *cut_index;
-    unsigned bits;
+    mp_table cut_index; /* of mp_cut */
     mp_piece_bits *words;
     uint32_t *ends; /* by piece; valid where a live range starts */
 } mp_layout;
@@ -44,16 +47,9 @@ static inline uint64_t mp_pieces_in_word(mp_pieces pieces, uint32_t word) {
 #define MP_FOR_EACH_WORD(word, pieces) \
     for (uint32_t word = (pieces).first / 64; word * 64 < (pieces).end; word++)
 
-static inline size_t mp_layout_hash(const mp_layout *layout, size_t offset) {
-    return offset * 0x9e3779b97f4a7c15u >> (64 - layout->bits);
-}
-
 /* There must be a cut at `offset`. */
 static inline uint32_t mp_layout_cut_at(const mp_layout *layout, size_t offset) {
-    size_t i = mp_layout_hash(layout, offset);
-    while (layout->cuts[layout->cut_index[i]] != offset)
-        i = (i + 1) & (((size_t)1 << layout->bits) - 1);
-    return layout->cut_index[i];
+    return ((mp_cut *)mp_table_probe(&layout->cut_index, sizeof(mp_cut), offset + 1))->index;
 }
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "os/sizes.h"
+#include "core/table.h"
 
 #define MP_NO_TICKET SIZE_MAX
 
@@ -15,18 +15,11 @@ typedef struct {
     bool plannable; /* false if it must come from the pool, however short its life */
 } mp_request;
 
-typedef struct {
-    const void *block;
-    size_t ticket;
-} mp_sighting;
-
 /* All zeros is an empty recording. A ticket is an index of `requests`. */
 typedef struct {
     mp_request *requests;
     size_t count, capacity;
-    /* The last request seen at each address: open addressing, at most half full. */
-    mp_sighting *sightings;
-    size_t sighting_count, sighting_capacity;
+    mp_table sightings; /* the last request seen at each address */
     bool failed; /* for lack of memory, so it is incomplete */
 } mp_recording;
 

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 
 #define MP_NO_INDEX UINT32_MAX
-/* 2^64 over the golden ratio. A product's high bits depend on every bit of the other factor. */
-#define MP_HASH_FACTOR UINT64_C(0x9E3779B97F4A7C15)
 
 /* Returns the array with room for one more item, or NULL, leaving it as it was. */
 static inline void *mp_with_room(void *items, uint32_t count, uint32_t *capacity, size_t size) {

@@ -18,9 +18,9 @@ mp_recorder *mp_recorder_create(mp_recorder_hooks hooks) {
 
 void mp_recorder_destroy(mp_recorder *recorder) {
     for (uint32_t id = 0; id < recorder->device_count; id++) free(recorder->devices[id]);
-    free(recorder->blocks.slots);
+    mp_table_destroy(&recorder->blocks);
     free(recorder->sites.items);
-    free(recorder->sites.index);
+    mp_table_destroy(&recorder->sites.index);
     free(recorder->spans.items);
     free(recorder->spans.tallies);
     free(recorder);
@@ -67,15 +67,13 @@ static void preserve_peak(mp_call_site *site, const mp_traced_device *device) {
 void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_t address,
                            size_t size, const mp_call_stack *stack, uint32_t span) {
     mp_traced_device *device = find_or_add_device(recorder, identity);
-    if (!device || !mp_live_blocks_make_room(&recorder->blocks)) {
+    if (!device || !mp_table_reserve(&recorder->blocks, sizeof(mp_live_block), 1)) {
         recorder->lost_allocations++;
         return;
     }
-    mp_live_block *slot = mp_live_blocks_slot(&recorder->blocks, address);
-    if (slot->address) { /* Blocks that die with their pool are never reported freed. */
+    /* Blocks that die with their pool are never reported freed. */
+    if (mp_table_find(&recorder->blocks, sizeof(mp_live_block), address))
         mp_recorder_freed(recorder, address);
-        slot = mp_live_blocks_slot(&recorder->blocks, address);
-    }
     bool shortened;
     uint32_t site_id = mp_sites_locate(&recorder->sites, device->root_site, stack,
                                        recorder->hooks.keep_code, &shortened);
@@ -85,8 +83,8 @@ void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_
         recorder->lost_allocations++;
         return;
     }
+    mp_live_block *slot = mp_table_insert(&recorder->blocks, sizeof *slot, address);
     *slot = (mp_live_block){address, size, site_id, span};
-    recorder->blocks.count++;
     recorder->shortened_stacks += shortened;
     preserve_peak(site, device);
     site->allocated.count++;
@@ -103,10 +101,10 @@ void mp_recorder_allocated(mp_recorder *recorder, const void *identity, uintptr_
 }
 
 void mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
-    mp_live_block *slot = mp_live_blocks_find(&recorder->blocks, address);
+    mp_live_block *slot = mp_table_find(&recorder->blocks, sizeof *slot, address);
     if (!slot) return;
     mp_live_block block = *slot;
-    mp_live_blocks_remove(&recorder->blocks, slot);
+    mp_table_remove(&recorder->blocks, sizeof *slot, slot);
     mp_call_site *site = &recorder->sites.items[block.site];
     mp_traced_device *device = recorder->devices[site->device];
     mp_spans_credit(&recorder->spans, block.span, site->device, block.size);

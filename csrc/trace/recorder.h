@@ -3,12 +3,18 @@
 #ifndef MP_TRACE_RECORDER_H
 #define MP_TRACE_RECORDER_H
 
-#include "trace/live_blocks.h"
 #include "trace/sites.h"
 #include "trace/spans.h"
 #include "trace/timeline.h"
 
 enum { MP_MAX_TRACED_DEVICES = 130 };
+
+/* One that has been seen allocated, and not yet freed. */
+typedef struct {
+    uint64_t address;
+    size_t size;
+    uint32_t site, span;
+} mp_live_block;
 
 /* What the recorder needs from outside. A device is any pointer that identifies it. */
 typedef struct {
@@ -37,7 +43,7 @@ typedef struct {
 typedef struct {
     mp_recorder_hooks hooks;
     uint64_t start_ns; /* all other times count from here */
-    mp_live_blocks blocks;
+    mp_table blocks; /* of mp_live_block */
     mp_sites sites;
     mp_spans spans;
     mp_traced_device *devices[MP_MAX_TRACED_DEVICES];

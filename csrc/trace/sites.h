@@ -2,6 +2,7 @@
 #ifndef MP_TRACE_SITES_H
 #define MP_TRACE_SITES_H
 
+#include "core/table.h"
 #include "trace/growth.h"
 
 enum { MP_MAX_STACK_DEPTH = 256, MP_MAX_SITES = 1 << 17 };
@@ -37,8 +38,7 @@ typedef struct {
 typedef struct {
     mp_call_site *items;
     uint32_t count, capacity;
-    uint32_t *index; /* by parent and frame; 0 is vacant, since site 0 is a root */
-    unsigned index_bits;
+    mp_table index; /* by a hash of parent and frame */
     /* The last path found, outermost first. Neighbouring allocations share most of theirs. */
     uint32_t recent[MP_MAX_STACK_DEPTH];
 } mp_sites;

@@ -141,7 +141,7 @@ void mp_trace_close_span(mp_recorder *recorder, uint32_t span) {
 
 uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address) {
     lock();
-    const mp_live_block *block = mp_live_blocks_find(&recorder->blocks, address);
+    const mp_live_block *block = mp_table_find(&recorder->blocks, sizeof *block, address);
     uint32_t span = block ? block->span : MP_NO_INDEX;
     unlock();
     return span;
