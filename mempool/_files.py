@@ -1,9 +1,25 @@
-"""Output files, written whole or not at all. Imports little, since `mempool run` uses it."""
+"""Writes files whole or not at all, and words the refusal of a wrong one.
+
+Imports little, since `mempool run` uses it.
+"""
 
 import os
 import stat
 
 FilePath = str | os.PathLike[str]
+
+_SIGNATURES = {
+    b"PK\3\4": "a zip archive, as .npz, .pt, .pt2 and .xlsx files are",
+    b"\x93NUMPY": "a .npy array",
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+}
+
+
+def wrong_kind(expected: str, head: bytes) -> ValueError:
+    """The error for a file whose first bytes show that it is something else."""
+    known = (f"it is {kind}" for start, kind in _SIGNATURES.items() if head.startswith(start))
+    found = next(known, f"it starts with {repr(head[:24])[1:]}" if head else "it is empty")
+    return ValueError(f"not {expected}: {found}")
 
 
 def check_destination(path: FilePath) -> None:

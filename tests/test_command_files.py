@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,28 @@ def test_a_bad_destination_is_refused_before_the_input_is_read(arguments, capsys
     os.unlink(source)
     assert run(command, source, option, f"absent/{output}") == 2
     assert f"cannot write absent/{output}: its folder does not exist" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "cause"),
+    [
+        ("plan", "huge.csv", "not CSV text"),
+        ("sparsity", "huge.mtx", "not Matrix Market"),
+        ("sparsity", "huge.npy", "not a .npy array"),
+        ("sparsity", "huge.npz", "not a .npz archive"),
+    ],
+)
+def test_a_huge_wrong_file_is_refused_from_its_start(command, name, cause, capsys):
+    with open(name, "wb") as file:
+        file.truncate(2**29)
+    run(command, name)  # Imports are not counted.
+    tracemalloc.start()
+    try:
+        assert run(command, name) == 2
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+    assert f"{name}: {cause}" in capsys.readouterr().err
 
 
 def test_one_name_for_two_outputs(capsys):

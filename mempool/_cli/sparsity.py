@@ -2,12 +2,12 @@
 
 import argparse
 import json
+import lzma
 import sys
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from tokenize import TokenError
 
 from mempool._cli.command import check_outputs, run_command
 from mempool._extras import needs_extra
@@ -28,9 +28,9 @@ FILE_ERRORS = (
     OSError,
     OverflowError,
     RuntimeError,
-    TokenError,
     TypeError,
     ValueError,
+    lzma.LZMAError,
     zipfile.BadZipFile,
     zlib.error,
 )

@@ -1,5 +1,6 @@
 """MiniMalloc's CSV format, as its tools write it and as spreadsheets save it."""
 
+import codecs
 import csv
 import io
 import re
@@ -12,6 +13,7 @@ from typing import TextIO
 
 import numpy as np
 
+from mempool._files import wrong_kind
 from mempool._planner import MAX_BUFFERS, NONE
 from mempool._planning.lifetimes import Gap, Integers, LifetimeTable, check_count, check_unique
 from mempool._planning.planner import Plan
@@ -21,6 +23,7 @@ MAX_FILE_BYTES = 2**30
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_HEADER_WITHIN_BYTES = 2**20
 _REQUIRED = ("id", "lower", "upper", "size")
 _OPTIONAL = ("alignment", "offset", "hint", "gaps", "blob")
 _OLD_NAMES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
@@ -28,6 +31,8 @@ _OLD_NAMES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "low
 _GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'\u2019\s])\d{3}(\1\d{3})*(?:(?!\1)[.,]0+)?")
 _DECIMAL = re.compile(r"[+-]?\d+(?:[.,]\d*)?(e[+-]?\d{1,3})?", re.IGNORECASE)
+_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
+_INNER_FORMULA = re.compile(r'(?<=[;\t|\n])(?=[ "]*[-=+@])')
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
@@ -42,20 +47,26 @@ class Sheet:
 
 def read_csv(path: Path) -> Sheet:
     with path.open("rb") as file:
+        head = file.read(_HEADER_WITHIN_BYTES)
+        if b"\0" in head[:64] and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise wrong_kind("CSV text in UTF-8", head)
+        start = _as_lines(head, is_whole=False)
+        separator, header = _find_header(list(islice(start, _HEADER_WITHIN_LINES)))
         too_large = path.stat().st_size > MAX_FILE_BYTES
-        data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+        data = b"" if too_large else head + file.read(MAX_FILE_BYTES)
     if too_large or len(data) > MAX_FILE_BYTES:
         raise ValueError("the file is larger than 1 GiB, the most that can be planned")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text: save the file as CSV UTF-8") from None
-    stream = io.StringIO(text, newline="")
-    separator, header = _find_header(list(islice(stream, _HEADER_WITHIN_LINES)))
-    stream.seek(0)
-    lines, cells = _read_cells(stream, separator, header)
+    lines, cells = _read_cells(_as_lines(data, is_whole=True), separator, header)
     return _interpret(header.titles, cells, lines)
+
+
+def _as_lines(data: bytes, is_whole: bool) -> TextIO:
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(data, is_whole)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 text: save the file as CSV UTF-8") from None
+    return io.StringIO(text, newline="")
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,9 @@ def _find_header(lines: list[str]) -> tuple[str, _Header]:
     fewest_missing, nearest = list(_REQUIRED), ""
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
-            cells = csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
+            cells = csv.reader(
+                [line[:100_000].replace("\0", "?")], delimiter=separator, skipinitialspace=True
+            )
             titles = next(cells, [])
             missing = [name for name in _REQUIRED if name not in map(_meaning, titles)]
             if not missing:
@@ -224,21 +237,32 @@ def write_csv(file: TextIO, sheet: Sheet, plan: Plan) -> None:
     columns = [*sheet.columns, ("offset", plan.offsets)]
     if plan.blobs is not None:
         columns.append(("blob", plan.blobs))
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_as_text([title for title, _ in columns]))
+    plain = csv.writer(file, lineterminator="\n")
+    # MiniMalloc reads no quotes, so only the rows that a spreadsheet might split get them.
+    quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     # Gaps were parsed, so they hold no formula, and other readers need them unchanged.
-    cells = [column if title == "gaps" else _as_text(column) for title, column in columns]
-    writer.writerows(zip(*cells, strict=True))
+    cells = [
+        [title, *column] if title == "gaps" else _as_text([title, *column], is_first=place == 0)
+        for place, (title, column) in enumerate(columns)
+    ]
+    for row in zip(*cells, strict=True):
+        may_split = any(isinstance(cell, str) and _SEPARATOR.search(cell) for cell in row)
+        (quoted if may_split else plain).writerow(row)
 
 
-def _as_text(cells: Sequence[object]) -> Iterator[object]:
-    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+def _as_text(cells: Sequence[object], is_first: bool) -> Iterator[object]:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula.
+
+    One that expects another separator honours the quotes of the first column only. So in the
+    others, what follows a separator inside a cell counts as the start of a cell too.
+    """
     for cell in cells:
         if isinstance(cell, str):
             # The writer quotes a line feed, but not a lone carriage return.
             cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-            if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE_NUMBER.fullmatch(
-                cell
-            ):
+            is_formula = cell.lstrip().startswith(("=", "+", "-", "@"))
+            if is_formula and not _NEGATIVE_NUMBER.fullmatch(cell):
                 cell = f"'{cell}"
+            if not is_first:
+                cell = _INNER_FORMULA.sub("'", cell)
         yield cell

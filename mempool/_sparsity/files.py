@@ -1,17 +1,24 @@
 """Reads arrays from .npy, .npz and Matrix Market files. Nothing is ever unpickled."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import io
+import math
+import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
-from mempool._extras import needs_extra
+from mempool._files import wrong_kind
 from mempool._sparsity.matrix_market import load_matrix_market
+from mempool._sparsity.scipy_archive import SCIPY_KEYS, load_sparse
+from mempool._sparsity.source import check_dtype
 
-SCIPY_KEYS = {"format", "shape", "data"}
+# Above NumPy's own limit, which it applies only after reading as much as the file claims.
+_MAX_HEADER_BYTES = 2**16
 
 
 def list_arrays(path: Path) -> dict[str, Callable[[], Any]]:
@@ -21,34 +28,51 @@ def list_arrays(path: Path) -> dict[str, Callable[[], Any]]:
     """
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return {"": partial(np.lib.format.open_memmap, path, mode="r")}
+        return {"": partial(_map_array, path)}
     if suffix != ".npz":
         return {"": partial(load_matrix_market, path)}
-    with _open_archive(path) as archive:
-        names = archive.files
-    if SCIPY_KEYS.issubset(names):
-        return {"": partial(_load_scipy, path)}
-    return {name: partial(_load_member, path, name) for name in names}
+    with path.open("rb") as file:
+        if not (head := file.read(64)).startswith(b"PK"):
+            raise wrong_kind("a .npz archive", head)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"the archive is cut short or damaged: {error}") from None
+    loaders: dict[str, Callable[[], Any]] = {
+        name.removesuffix(".npy"): partial(_load_member, path, name) for name in members
+    }
+    return {"": partial(load_sparse, loaders)} if SCIPY_KEYS.issubset(loaders) else loaders
 
 
-@contextmanager
-def _open_archive(path: Path) -> Iterator[Any]:
-    # np.load would take any file that it does not recognise for a pickle, and say so.
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        yield archive
+def _map_array(path: Path) -> Any:
+    with path.open("rb") as file:
+        check_dtype(_check_header(file, path.stat().st_size, "the file"))
+    return np.load(path, mmap_mode="r")
 
 
 def _load_member(path: Path, name: str) -> Any:
-    with _open_archive(path) as archive:
-        return archive[name]
+    with zipfile.ZipFile(path) as archive, archive.open(name) as file:
+        _check_header(file, archive.getinfo(name).file_size, name)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
 
 
-def _load_scipy(path: Path) -> Any:
-    with needs_extra("sparsity"):
-        import scipy.sparse
-
-    array = scipy.sparse.load_npz(path)
-    if array.format in ("csr", "csc", "bsr"):
-        # Loading trusts the indices, and converting with damaged ones would corrupt memory.
-        array.check_format(full_check=True)
-    return array
+def _check_header(file: IO[bytes], file_bytes: int, name: str) -> np.dtype[Any]:
+    """Return the type of a .npy file's elements, if it holds all that its header declares."""
+    head = io.BytesIO(file.read(_MAX_HEADER_BYTES))
+    if not head.getvalue().startswith(npy.MAGIC_PREFIX):
+        raise wrong_kind("a .npy array", head.getvalue())
+    read = npy.read_array_header_1_0 if npy.read_magic(head) < (2, 0) else npy.read_array_header_2_0
+    try:
+        shape, _, dtype = read(head)
+    except (SyntaxError, TokenError, TypeError, ValueError) as error:
+        raise ValueError(f"the header of {name} is damaged: {error}") from None
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ValueError(f"no array has the shape {shape} that {name} declares")
+    needed, held = math.prod(shape) * dtype.itemsize, file_bytes - head.tell()
+    if held < needed and not dtype.hasobject:
+        raise EOFError(
+            f"{name} is cut short: {shape} of {dtype} takes {needed:,} bytes, but it holds {held:,}"
+        )
+    return dtype

@@ -43,9 +43,13 @@ def read_source(array: Any) -> Source:
     return _dense_source(host_array, "cpu")
 
 
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufc":
+        raise TypeError(f"only numbers and booleans can be analysed, not dtype {dtype}")
+
+
 def _dense_source(array: Any, device: str) -> Source:
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"only numbers and booleans can be analysed, not dtype {array.dtype}")
+    check_dtype(array.dtype)
     # Broadcast and sliding-window views hold far less than their nbytes.
     axes = [(n, abs(stride)) for n, stride in zip(array.shape, array.strides, strict=True)]
     span = array.itemsize + sum((n - 1) * stride for n, stride in axes)
@@ -65,7 +69,7 @@ def _dense_source(array: Any, device: str) -> Source:
 
 
 def _sparse_source(array: Any, device: str) -> Source:
-    coo = array.tocoo(copy=False)
+    coo = _diagonals_to_coo(array) if array.format == "dia" else array.tocoo(copy=False)
     return Source(
         pattern=CoordinatePattern(coo),
         shape=tuple(map(int, array.shape)),
@@ -76,6 +80,18 @@ def _sparse_source(array: Any, device: str) -> Source:
         stored_entries=int(array.nnz),
         wide_indices=coo.coords[0].itemsize == 8,
     )
+
+
+def _diagonals_to_coo(array: Any) -> Any:
+    """SciPy's own conversion takes memory for every row, however few entries there are."""
+    values = array.data[:, : array.shape[1]]
+    diagonals, columns = np.nonzero(values)
+    rows = columns - array.offsets[diagonals]
+    inside = (rows >= 0) & (rows < array.shape[0])
+    index = np.int32 if max(array.shape) < 2**31 else np.int64
+    coords = rows[inside].astype(index), columns[inside].astype(index)
+    entries = values[diagonals[inside], columns[inside]]
+    return sys.modules["scipy.sparse"].coo_array((entries, coords), shape=array.shape)
 
 
 def _sparse_nbytes(array: Any) -> int:

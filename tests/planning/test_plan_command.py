@@ -139,6 +139,16 @@ def test_formulas_stay_text(run: Run) -> None:
     )
 
 
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_no_separator_cuts_a_formula_out_of_a_cell(run: Run, separator: str) -> None:
+    name = f"a{separator}=1+1"
+    assert run(f'id,lower,upper,size,note\n"{name}",0,1,1,"{name}\n@b"\n') == 0
+    assert output()[0]["id"] == name
+    with open("out.csv", newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell.startswith(("=", "@"))]
+
+
 @pytest.mark.parametrize("text", [CLEAN + "$\\bad{$,0,4,9\n", "id,lower,upper,size\n"])
 def test_plot_marks_the_bound(run: Run, text: str) -> None:
     pytest.importorskip("matplotlib")

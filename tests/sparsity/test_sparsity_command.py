@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -91,6 +92,7 @@ def test_truncated_files(name, share, capsys):
         f"{BANNER}2 2 1\n1 1 0.5 ",
         f"\ufeff{BANNER}% one, two\n2 2 1\n1 1 0.5".replace("\n", "\r\n"),
         f"{BANNER}2 2 1\n1 1 0.5\n".replace("\n", "\r"),
+        f"\n{BANNER.upper()}\n2 2 1\n\n% first\n+1\t1 +.5E0 % last\n\n",
         f"{BANNER.replace('real', 'integer')}2 2 1\n1 1 3.0\n",
     ],
 )
@@ -118,9 +120,86 @@ def test_matrix_market_without_rows(capsys):
     assert json.loads(capsys.readouterr().out)["shape"] == [0, 3]
 
 
-def test_damaged_indices(capsys):
-    np.savez("bad.npz", format="csr", shape=[2, 2], data=[1.0], indices=[7], indptr=[0, 1, 1])
-    assert "must be < 2" in error_of(capsys, "bad.npz")
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("array real symmetric\n2 40\n" + "1\n" * 80, "line 2 ('2 40') is not square"),
+        ("array real skew-symmetric\n2 2\n1\n1\n", "more than the 1 entries"),
+        ("array real symmetric\n2 2\n1\n", "holds 1 of 3 entries"),
+        ("array pattern general\n1 1\n", "no values"),
+        ("coordinate real\n1 1 0\n", "needs general or symmetric"),
+        ("coordinate real general\n% only this\n", "ends before"),
+        ("coordinate real general\n2 2.5 1\n1 1 1\n", "line 2 ('2 2.5 1') should count"),
+        ("coordinate real general\n2 2 99999999999\n1 1 1\n", "too short"),
+        ("coordinate real general\n2 2 1\n\nx 1 1\n", "line 4 ('x 1 1') has 'x' where a row"),
+        ("coordinate real general\n2 2 1\n1 1.5 0\n", "'1.5' where a column"),
+        ("coordinate real general\n2 2 1\n1 1 0 5\n", "has 4 values"),
+        ("coordinate real general\n2 2 1\n1 1 0x5\n", "'0x5' where a number"),
+        ("coordinate real general\n%\n2 2 1\n3 1 1\n", "Line 4: Row index out of bounds"),
+    ],
+)
+def test_inconsistent_matrix_market(text, cause, capsys):
+    Path("bad.mtx").write_text(f"%%MatrixMarket matrix {text}")
+    message = error_of(capsys, "bad.mtx")
+    assert "bad.mtx: " in message and cause in message
+
+
+SOUND = {
+    "csr": {"data": [1.0], "indices": [1], "indptr": [0, 1, 1]},
+    "csc": {"data": [1.0], "indices": [1], "indptr": [0, 1, 1]},
+    "bsr": {"data": [[[1.0]]], "indices": [1], "indptr": [0, 1, 1]},
+    "coo": {"data": [1.0], "row": [1], "col": [0]},
+    "dia": {"data": [[1.0]], "offsets": [-1]},
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_each_part_of_a_sparse_archive_is_checked(name, capsys):
+    sound = {"format": name, "shape": [2, 2], **SOUND[name]}
+    np.savez("m.npz", **sound)
+    assert main(["m.npz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["nnz"] == 1
+    for part, value in sound.items():
+        value = np.array(value)
+        faults = [value[None], np.array("x"), np.tile(value, 2)[..., :0]][: 2 + (name != "dia")]
+        if value.dtype.kind == "i":
+            faults += [value + 0.5, value - 2**40, np.tile(value, 2)]
+            faults += [] if part == "shape" else [value + 2**32]
+        for fault in faults:
+            np.savez("m.npz", **{**sound, part: fault})
+            assert "m.npz: " in error_of(capsys, "m.npz"), (part, fault)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("csr", {"indices": [7]}, "'indices' holds 7, but must be < 2"),
+        ("csr", {"indptr": [0, 10**8, 0]}, "'indptr' holds 100000000"),
+        ("csc", {"indptr": [0, 1, 0]}, "never fall"),
+        ("bsr", {"data": np.zeros((1, 0, 0))}, "blocks of 0x0"),
+        ("coo", {"coords": [[0], [2]]}, "'coords[1]' holds 2"),
+    ],
+)
+def test_the_fault_in_a_sparse_archive_is_named(name, change, cause, capsys):
+    np.savez("bad.npz", format=name, shape=[2, 2], **{**SOUND[name], **change})
+    assert cause in error_of(capsys, "bad.npz")
+
+
+def test_a_few_diagonals_of_a_vast_matrix(capsys):
+    np.savez("m.npz", format="dia", shape=[2**50, 2**50], **SOUND["dia"])
+    assert main(["m.npz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["lower_bandwidth"] == 1
+
+
+@pytest.mark.parametrize(("shape", "cause"), [((10**6, 10**6), "cut short"), ((-1, 2), "no array")])
+def test_a_header_that_promises_what_is_not_there(shape, cause, capsys):
+    with open("bad.npy", "wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile("bad.npz", "w") as archive:
+        archive.write("bad.npy")
+    assert cause in error_of(capsys, "bad.npy")
+    assert cause in error_of(capsys, "bad.npz")
 
 
 def test_missing_file_and_library(capsys, monkeypatch):
