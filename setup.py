@@ -29,6 +29,7 @@ MODULES = {
     "_core.buffer": [],
     "_core.replay": ["replay_handler.c"],
     "_core.tensor_table": ["tensor_*.c"],
+    "_core.scopes": [],
     "_core.trace": ["trace_*.c"],
     "_planner": [],
     "_nonzeros": [],

@@ -61,10 +61,9 @@ def uninstall(device: str | None = None) -> None:
 
 def release(kind: str, holder: object) -> None:
     """Undo one installation, unless somebody else still wants it."""
-    holders[kind].discard(holder)
-    if holders[kind]:
-        return
-    if kind == "cpu":
-        _core.uninstall_from_numpy()
-    elif "mempool._cuda.install" in sys.modules:
-        sys.modules["mempool._cuda.install"].uninstall_from_cupy()
+    if holders[kind] <= {holder}:
+        if kind == "cpu":
+            _core.uninstall_from_numpy()
+        elif "mempool._cuda.install" in sys.modules:
+            sys.modules["mempool._cuda.install"].uninstall_from_cupy()
+    holders[kind].discard(holder)  # Last, so that a call that was interrupted can be repeated.

@@ -10,6 +10,7 @@ import os
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from mempool import _core
+from mempool._core.scopes import AllocatorScope
 from mempool._devices import find_device
 from mempool._layout import Shape, array_layout
 from mempool._sizes import parse_size
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from mempool._stats import MemoryStats
 
 
-class Pool:
+class Pool(AllocatorScope):
     """A caching allocator for one device, safe on any thread.
 
         pool = mempool.Pool(limit="1GiB")
@@ -133,19 +134,8 @@ class Pool:
         """Zero this pool's counts. Current usage stays, and becomes the peak."""
         self._raw.reset_stats()
 
-    def __enter__(self) -> Pool:
-        from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
-
-        if self._on_cuda:
-            CUPY_SCOPES.enter(self, self.malloc)
-        else:
-            NUMPY_SCOPES.enter(self, _core.new_numpy_handler(self._raw))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        from mempool._scopes import CUPY_SCOPES, NUMPY_SCOPES
-
-        (CUPY_SCOPES if self._on_cuda else NUMPY_SCOPES).exit(self)
+    def _allocator(self) -> object:
+        return self.malloc if self._on_cuda else _core.new_numpy_handler(self._raw)
 
     # The methods of CuPy's pools.
 

@@ -9,9 +9,9 @@ from typing import Any
 import cupy
 
 from mempool import _core
+from mempool._core.scopes import swap_cupy_allocator
 from mempool._cuda.staging import allocate_pinned
 from mempool._pool import default_pool
-from mempool._scopes import swap_cupy_allocator
 
 _displaced: list[object] = []  # while installed: CuPy's previous allocator, and ours
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numbers
 import threading
+from typing import Any
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from mempool._allocator import Allocator
+from mempool._core.scopes import Scope
 from mempool._layout import Shape
 from mempool._managers.allocation import allocate_checked, check_allocator
 from mempool._managers.lifetimes import Timeline
@@ -17,7 +19,7 @@ from mempool._managers.tensor import ManagedTensor
 from mempool._pool import default_pool
 
 
-class MemoryGroup:
+class MemoryGroup(Scope):
     """Tensors that are bound to one of a manager's pools while the group is acquired.
 
         x = group.manage((64, 64), "float32")
@@ -61,8 +63,7 @@ class MemoryGroup:
         self._allocator: Allocator | None = allocator
         self._timeline: Timeline = Timeline() if parent is None else parent._timeline
         self._lock = threading.RLock() if manager is None else manager._lock
-        self._binding: Binding | None = None
-        self._acquired_children: list[MemoryGroup] = []
+        self._bindings: dict[object, Binding] = {} if manager is None else manager._bindings
 
     @property
     def manager(self) -> OnDemandManager | None:
@@ -71,7 +72,7 @@ class MemoryGroup:
     @property
     def is_acquired(self) -> bool:
         """Whether the group holds a pool. One that is empty or has no manager never does."""
-        return self._binding is not None
+        return self in self._bindings
 
     def manage(
         self,
@@ -83,7 +84,9 @@ class MemoryGroup:
     ) -> ManagedTensor:
         """Open a tensor's lifetime. Tensors that are open together never share memory."""
         tensor = ManagedTensor(self, shape, dtype, alignment, name)
-        if self._manager is not None:
+        if self._manager is None:
+            return tensor
+        try:
             with self._lock:
                 if self._manager.pool_count:
                     raise RuntimeError(
@@ -91,6 +94,10 @@ class MemoryGroup:
                         "outgrow: call clear(), or release the MemoryManager, first"
                     )
                 self._manager.lifetime_manager._open(self._timeline, tensor)
+        except BaseException:  # Nobody could finish a tensor that was never returned.
+            with self._lock:
+                self._timeline.opened.pop(tensor, None)
+            raise
         return tensor
 
     def finish(self, tensor: ManagedTensor) -> None:
@@ -117,40 +124,53 @@ class MemoryGroup:
         """
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
             raise ValueError(f"timeout must be None, or 0 or more seconds, not {timeout!r}")
-        if self._manager is None or not self._timeline.ticks:
-            return
-        if self._parent is None:
-            self._manager._lend(self, timeout)
-            return
-        with self._lock:
-            if self._binding is not None:
-                raise RuntimeError(f"{self!r} is already acquired: release it first")
-            if self._parent._binding is None:
-                raise RuntimeError(f"{self!r} is nested: acquire its parent {self._parent!r} first")
-            self._binding = self._parent._binding
-            self._parent._acquired_children.append(self)
+        self._enter_or_undo(timeout)
 
     def release(self) -> None:
         """Unbind the tensors and give the pool back. Without a pool, do nothing."""
+        Scope.__exit__(self)
+
+    def _enter(self, notes: dict[str, Any], timeout: float | None = None) -> None:
+        if self._manager is None or not (self._timeline.closed or self._timeline.opened):
+            return
+        if self._parent is None:
+            self._manager._lend(self, timeout, notes)
+            return
         with self._lock:
-            if self._manager is None or self._binding is None:
+            if self.is_acquired:
+                raise RuntimeError(f"{self!r} is already acquired: release it first")
+            outer = self._bindings.get(self._parent)
+            if outer is None:
+                raise RuntimeError(f"{self!r} is nested: acquire its parent {self._parent!r} first")
+            notes["binding"] = self._bindings[self] = Binding(outer.pool, outer)
+
+    def _undo_enter(self, notes: dict[str, Any]) -> None:
+        if self._manager is not None:
+            with self._lock:
+                self._manager._stop_waiting(notes)
+                if self.is_acquired and self._bindings[self] is notes.get("binding"):
+                    self._manager._unbind(self)
+
+    def _exit(self, notes: dict[str, Any], error_type: object) -> None:
+        with self._lock:
+            binding = self._bindings.get(self)
+            # By the time that this is repeated, another thread may have acquired the group.
+            if notes.setdefault("binding", binding) is not binding or binding is None:
                 return
-            if self._acquired_children:
-                raise RuntimeError(
-                    f"release the nested {self._acquired_children[-1]!r} before its parent"
-                )
-            if self._parent is None:
-                self._manager._take_back(self, self._binding)
-            else:
-                self._parent._acquired_children.remove(self)
-                self._binding = None
+            for group, inner in self._bindings.items():
+                if inner.outer is binding:
+                    raise RuntimeError(f"release the nested {group!r} before its parent")
+            if binding.pool.fence and not binding.outer:
+                binding.pool.fence.end()  # If it fails, the group stays acquired.
+            assert self._manager is not None
+            self._manager._unbind(self)
 
-    def __enter__(self) -> MemoryGroup:
-        self.acquire()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
+    def _array_of(self, tensor: ManagedTensor) -> NDArray[Any]:
+        binding = self._bindings.get(self)
+        if binding is None:
+            remedy = "acquire its group" if self._manager else "call finish() on it"
+            raise RuntimeError(f"{tensor!r} is not bound to memory: {remedy} first")
+        return binding.array_of(tensor)
 
     def __repr__(self) -> str:
         return f"<MemoryGroup {f'at {id(self):#x}' if self.name is None else repr(self.name)}>"

@@ -46,7 +46,7 @@ class LifetimeManager(ABC):
         # The owning manager shares this lock, so that lifetimes and pools change together.
         self._lock: threading.RLock = threading.RLock()
         self._has_manager: bool = False
-        self._timelines: list[Timeline] = []
+        self._timelines: dict[Timeline, None] = {}  # an ordered set
         self._cached_layout: Layout | None = None
 
     @property
@@ -83,15 +83,17 @@ class LifetimeManager(ABC):
                 f"(lower bound {self.lower_bound:,}, unshared {self.unshared_bytes:,})"
             )
 
+    # These two make no call, so no interrupt can come between their changes.
+
     def _open(self, timeline: Timeline, tensor: ManagedTensor) -> None:
-        if not timeline.ticks:
-            self._timelines.append(timeline)
+        self._cached_layout = None
+        self._timelines[timeline] = None
         timeline.opened[tensor] = timeline.ticks
         timeline.ticks += 1
-        self._cached_layout = None
 
     def _close(self, timeline: Timeline, tensor: ManagedTensor) -> None:
-        timeline.closed[tensor] = timeline.opened.pop(tensor), timeline.ticks
+        timeline.closed[tensor] = timeline.opened[tensor], timeline.ticks
+        del timeline.opened[tensor]
         timeline.ticks += 1
 
     def _layout(self) -> Layout:
@@ -176,7 +178,8 @@ class BlobLifetimeManager(LifetimeManager):
 
     def _places(self, result: Plan, tensors: Sequence[ManagedTensor]) -> list[tuple[int, int]]:
         assert result.blobs is not None
-        slots = [(t._group._timeline, blob) for t, blob in zip(tensors, result.blobs, strict=True)]
+        homes = {tensor: timeline for timeline in self._timelines for tensor in timeline.closed}
+        slots = [(homes[t], blob) for t, blob in zip(tensors, result.blobs, strict=True)]
         needs: dict[tuple[Timeline, int], int] = {}
         for tensor, slot in zip(tensors, slots, strict=True):
             needs[slot] = max(needs.get(slot, 0), tensor.nbytes)

@@ -6,7 +6,7 @@ import operator
 import threading
 import time
 import traceback
-from typing import TYPE_CHECKING
+from typing import Any
 
 from mempool._allocator import Allocator
 from mempool._managers.allocation import check_allocator
@@ -14,9 +14,6 @@ from mempool._managers.lifetimes import BlobLifetimeManager, LifetimeManager, Of
 from mempool._managers.planned_pool import Binding, PlannedPool
 from mempool._planning import MemoryAffinity
 from mempool._pool import default_pool
-
-if TYPE_CHECKING:
-    from mempool._managers.group import MemoryGroup
 
 
 def check_pool_count(pools: int) -> int:
@@ -47,9 +44,11 @@ class OnDemandManager:
         self._lifetimes = lifetimes
         # Guards all that follows, and the bindings of every group.
         self._lock = lifetimes._lock
-        self._changed = threading.Condition(self._lock)
-        self._idle: list[PlannedPool] = []
-        self._lent: set[Binding] = set()
+        self._pools: list[PlannedPool] = []
+        # By group. Nothing else says what is lent, so a loan begins or ends in one step.
+        self._bindings: dict[object, Binding] = {}
+        # A held lock for each waiting thread: a Condition's wait is not safe to interrupt.
+        self._sleepers: set[threading.Lock] = set()
         self._waiting_for_good: set[threading.Thread] = set()
 
     @property
@@ -72,8 +71,7 @@ class OnDemandManager:
 
     @property
     def pool_count(self) -> int:
-        with self._lock:
-            return len(self._idle) + len(self._lent)
+        return len(self._pools)
 
     def populate(self, allocator: Allocator | None = None, pools: int = 1) -> None:
         """Build `pools` identical pools, to serve that many groups at once; or, failing, none."""
@@ -85,7 +83,7 @@ class OnDemandManager:
                 raise RuntimeError("the manager is already populated: call clear() first")
             layout = self._lifetimes._layout()
             try:
-                self._idle = [PlannedPool(layout, allocator) for _ in range(pools)]
+                self._pools = [PlannedPool(layout, allocator) for _ in range(pools)]
             except MemoryError as error:
                 # Its frames hold the part that was built, which a handler may need back.
                 traceback.clear_frames(error.__traceback__)
@@ -94,77 +92,76 @@ class OnDemandManager:
     def clear(self) -> None:
         """Free the pools, which must be idle. The plan stays, for the next `populate`."""
         with self._lock:
-            if self._lent:
+            if self._bindings:
                 raise RuntimeError(
-                    f"cannot clear while pools are in use ({len(self._lent)} of "
-                    f"{self.pool_count}): release every acquired group first"
+                    f"cannot clear while pools are in use ({self.pool_count - len(self._idle())} "
+                    f"of {self.pool_count}): release every acquired group first"
                 )
-            self._idle = []
-            self._changed.notify_all()
+            self._wake_sleepers()
+            self._pools = []
 
-    def _lend(self, group: MemoryGroup, timeout: float | None) -> None:
+    def _idle(self) -> list[PlannedPool]:
+        lent = {binding.pool for binding in self._bindings.values()}
+        return [pool for pool in self._pools if pool not in lent]
+
+    def _lend(self, group: object, timeout: float | None, notes: dict[str, Any]) -> None:
+        """Bind a group to a pool. The binding goes into `notes` first, for the caller to undo."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        with self._lock:
-            while group._binding is not None or not self._idle:
+        while True:
+            with self._lock:
+                idle = self._idle()
+                if idle and group not in self._bindings:
+                    # The first is the one used most, and so is likeliest to be in cache.
+                    notes["binding"] = self._bindings[group] = Binding(idle[0])
+                    break
                 self._refuse_hopeless_wait(group)
-                if not self._wait(deadline):
-                    cause = "another thread has it" if group._binding else "every pool is in use"
+                left = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
+                if left <= 0:
+                    is_taken = group in self._bindings
+                    cause = "another thread has it" if is_taken else "every pool is in use"
                     raise TimeoutError(f"could not acquire {group!r} in {timeout} s: {cause}")
-            # The pool returned last is likeliest to be in cache.
-            binding = Binding(self._idle[-1])
-            self._lent.add(binding)
-            self._idle.pop()
-            group._binding = binding
-        if fence := binding.pool.fence:
-            try:
-                fence.begin()  # It may wait for the GPU, so the lock is not held.
-            except BaseException:
-                with self._lock:
-                    self._unbind(group, binding)
-                raise
+                alarm = notes["alarm"] = threading.Lock()
+                alarm.acquire()
+                self._sleepers.add(alarm)
+                if deadline is None:
+                    self._waiting_for_good.add(threading.current_thread())
+            alarm.acquire(timeout=min(left, threading.TIMEOUT_MAX))
+            self._stop_waiting(notes)
+        if fence := idle[0].fence:
+            fence.begin()  # It may wait for the GPU, so the lock is not held.
 
-    def _take_back(self, group: MemoryGroup, binding: Binding) -> None:
-        """Call with the lock held. If the fence fails, the group stays acquired."""
-        if binding.pool.fence:
-            binding.pool.fence.end()
-        self._unbind(group, binding)
+    def _stop_waiting(self, notes: dict[str, Any]) -> None:
+        if "alarm" in notes:
+            with self._lock:
+                self._sleepers.discard(notes["alarm"])
+                self._waiting_for_good.discard(threading.current_thread())
 
-    def _unbind(self, group: MemoryGroup, binding: Binding) -> None:
-        group._binding = None
-        self._lent.remove(binding)
-        self._idle.append(binding.pool)
-        self._changed.notify_all()
+    def _unbind(self, group: object) -> None:
+        self._wake_sleepers()  # They look again only once the caller has dropped the lock.
+        del self._bindings[group]
 
-    def _refuse_hopeless_wait(self, group: MemoryGroup) -> None:
+    def _wake_sleepers(self) -> None:
+        for alarm in self._sleepers:
+            if alarm.locked():
+                alarm.release()
+
+    def _refuse_hopeless_wait(self, group: object) -> None:
         this_thread = threading.current_thread()
         if not self.pool_count:
             raise RuntimeError(
                 f"cannot acquire {group!r}, as its manager has no pools: call populate() first, "
                 "or enter the MemoryManager"
             )
-        if group._binding is not None and group._binding.thread is this_thread:
+        if group in self._bindings and self._bindings[group].thread is this_thread:
             raise RuntimeError(f"this thread has already acquired {group!r}: release it first")
-        holders = {binding.thread for binding in self._lent}
-        if not self._idle and holders - {this_thread} <= self._waiting_for_good:
+        holders = {binding.thread for binding in self._bindings.values() if not binding.outer}
+        if not self._idle() and holders - {this_thread} <= self._waiting_for_good:
             others = "" if holders == {this_thread} else " or by others that are waiting too"
             raise RuntimeError(
                 f"acquiring {group!r} would deadlock: every pool is held by this thread{others}. "
                 "Release a group first, populate more pools, or nest the groups with "
                 "MemoryGroup(parent=outer)"
             )
-
-    def _wait(self, deadline: float | None) -> bool:
-        """Sleep until something changes. Return False if the deadline has already passed."""
-        if deadline is not None:
-            remaining = deadline - time.monotonic()
-            if remaining > 0:
-                self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
-            return remaining > 0
-        self._waiting_for_good.add(threading.current_thread())
-        try:
-            return self._changed.wait()
-        finally:
-            self._waiting_for_good.discard(threading.current_thread())
 
     def __repr__(self) -> str:
         return f"<OnDemandManager {self.affinity.value}, pools: {self.pool_count}>"

@@ -28,8 +28,9 @@ class Binding:
     Arrays are made on first use, so acquiring costs the same for any number of tensors.
     """
 
-    def __init__(self, pool: PlannedPool) -> None:
+    def __init__(self, pool: PlannedPool, outer: "Binding | None" = None) -> None:
         self.pool = pool
+        self.outer = outer  # that of the parent, for a nested group
         # Not its identifier, which passes to a new thread when this one ends.
         self.thread = threading.current_thread()
         self._arrays: dict[ManagedTensor, NDArray[Any]] = {}

@@ -1,8 +1,6 @@
 """A tensor that has a shape from the start, and memory only while its group is acquired."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,12 +9,18 @@ from mempool._layout import Shape, array_layout, refuse_objects
 from mempool._managers.allocation import CACHE_LINE, element_alignment
 from mempool._sizes import parse_size
 
-if TYPE_CHECKING:
-    from mempool._managers.group import MemoryGroup
-
 # Below this, padding to a cache line wastes a large share and speeds nothing up.
 _SMALLEST_PADDED = 4 * CACHE_LINE
 _LARGEST_ALIGNMENT = 1 << 30
+
+
+class Owner(Protocol):
+    """What a tensor needs of its group."""
+
+    @property
+    def is_acquired(self) -> bool: ...
+
+    def _array_of(self, tensor: "ManagedTensor") -> NDArray[Any]: ...
 
 
 class ManagedTensor:
@@ -24,7 +28,7 @@ class ManagedTensor:
 
     def __init__(
         self,
-        group: MemoryGroup,
+        group: Owner,
         shape: Shape,
         dtype: DTypeLike,
         alignment: int | None,
@@ -61,7 +65,7 @@ class ManagedTensor:
     @property
     def is_bound(self) -> bool:
         """Whether `array` can be read now."""
-        return self._own_array is not None or self._group._binding is not None
+        return self._own_array is not None or self._group.is_acquired
 
     @property
     def array(self) -> NDArray[Any]:
@@ -69,13 +73,7 @@ class ManagedTensor:
 
         One kept past the group's release stays safe to touch, but others may overwrite it.
         """
-        if self._own_array is not None:
-            return self._own_array
-        binding = self._group._binding
-        if binding is None:
-            remedy = "acquire its group" if self._group.manager else "call finish() on it"
-            raise RuntimeError(f"{self!r} is not bound to memory: {remedy} first")
-        return binding.array_of(self)
+        return self._group._array_of(self) if self._own_array is None else self._own_array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """Without this, NumPy would take the tensor for one Python object. It casts the result."""

@@ -58,6 +58,8 @@ class Recording:
         # It is never reset. C passes from a closed span to its nearest open ancestor, so spans
         # may close in any order and in any context.
         self._current_span: ContextVar[int] = ContextVar("mempool_span")
+
+    def start(self) -> None:
         self._recorder = _core.Recorder(self._current_span)
         self._origin_ns = self._recorder.start_ns
         running.append(self)
@@ -69,18 +71,27 @@ class Recording:
             self.dropped_nodes += is_full
             return not is_full
 
-    def open_span(self, name: str, kind: NodeKind, streams: Sequence[Any] | None) -> int | None:
+    def open_span(
+        self,
+        name: str,
+        kind: NodeKind,
+        streams: Sequence[Any] | None,
+        numbers: dict["Recording", int | None],
+    ) -> None:
+        """The span's number goes into `numbers` before the span has any effect."""
+        numbers[self] = None
         with self._lock:
             if not self.admit_node():
-                return None
+                return
             timer = start_timer(streams)
             number = self._recorder.open_span(self._current_span.get(0))
             if number is None:
-                return None
-            thread = threading.current_thread().name
-            self.spans[number] = SpanNote(name, kind, thread, self._now_ns(), timer=timer)
+                return
+            note = SpanNote(
+                name, kind, threading.current_thread().name, self._now_ns(), timer=timer
+            )
+            self.spans[number], numbers[self] = note, number
         self._current_span.set(number)
-        return number
 
     def close_span(self, number: int, error: str | None) -> None:
         if self not in running:
@@ -100,6 +111,12 @@ class Recording:
     ) -> None:
         producer = self._recorder.allocating_span(facts.storage_address)
         self.tensors.append(TensorNote(name, span, self._now_ns(), facts, producer, finding))
+
+    def abandon(self) -> None:
+        """Undo `start`, however far it came."""
+        if self in running:
+            running.remove(self)
+        vars(self).pop("_recorder", None)
 
     def stop(self, error: str | None) -> dict[str, Any]:
         """Close every span still open, and return what C recorded."""

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast, overload
 
+from mempool._core.scopes import Scope
 from mempool._tracing.recording import Recording, error_name, running, unrecorded
 from mempool._tracing.records import NodeKind
 from mempool._tracing.tensors import analyse, describe
@@ -14,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _KINDS = {kind.value: kind for kind in NodeKind if kind not in (NodeKind.ROOT, NodeKind.TENSOR)}
 
 
-class Span:
+class Span(Scope):
     """A context manager and a decorator, made by `span`. Outside a trace it does nothing."""
 
     __slots__ = ("_is_open", "_kind", "_name", "_numbers", "_streams")
@@ -24,34 +25,34 @@ class Span:
         self._kind = kind
         self._streams = streams
         self._is_open = False
-        self._numbers: tuple[tuple[Recording, int | None], ...] = ()
+        self._numbers: dict[Recording, int | None] = {}
 
-    def __enter__(self) -> "Span":
+    def _enter(self, numbers: dict[Recording, int | None]) -> None:
         if self._is_open:
             raise RuntimeError(f"span {self._name!r} is already open: call span() for each use")
-        self._numbers = ()
+        self._numbers = numbers
         if running:
             name = "span" if self._name is None else self._name
-            self._numbers = tuple(
-                (each, each.open_span(name, self._kind, self._streams)) for each in tuple(running)
-            )
+            for each in tuple(running):
+                each.open_span(name, self._kind, self._streams, numbers)
             self._is_open = True
-        return self
 
-    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        if not self._is_open:
-            return
-        self._is_open = False
-        for recording, number in self._numbers:
+    def _undo_enter(self, numbers: dict[Recording, int | None]) -> None:
+        if self._numbers is numbers:
+            self._exit(None, None)
+
+    def _exit(self, notes: object, error_type: type[BaseException] | None) -> None:
+        for recording, number in self._numbers.items():
             if number is not None:
                 recording.close_span(number, error_name(error_type))
+        self._is_open = False
 
     def attach(self, name: str, tensor: object) -> None:
         """Add a tensor node for a NumPy, CuPy or SciPy sparse array, which is not kept alive."""
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name comes first, as text, not {type(name).__name__}")
         finding = None
-        for recording, number in self._numbers:
+        for recording, number in self._numbers.items():
             if recording in running and recording.admit_node() and number is not None:
                 facts = describe(tensor)
                 if recording.wants_sparsity and finding is None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from mempool._core.scopes import Scope
 from mempool._tracing.assembly import assemble
 from mempool._tracing.borrowing import borrow_default_pools, return_default_pools
 from mempool._tracing.recording import Recording, error_name
@@ -17,7 +18,7 @@ DEFAULT_MAX_NODES = 100_000
 MOST_NODES = 1_000_000
 
 
-class Trace:
+class Trace(Scope):
     """A record of every array allocated inside a `with` block, on any thread. See `trace`.
 
     Once the block has ended it can be read, printed, saved and shown in a notebook.
@@ -34,26 +35,30 @@ class Trace:
         self._recording: Recording | None = None
         self._result: TraceData | None = None
 
-    def __enter__(self) -> Trace:
+    def _enter(self, notes: dict[str, Any]) -> None:
         if self._recording or self._result:
             raise RuntimeError("a trace records only once: call mempool.trace() again")
-        try:
-            borrow_default_pools(self)
-            self._recording = Recording(*self._settings)
-        except BaseException:
-            return_default_pools(self)
-            raise
-        return self
+        notes["is_ours"] = True
+        borrow_default_pools(self)
+        self._recording = Recording(*self._settings)
+        self._recording.start()
 
-    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        recording, self._recording = self._recording, None
+    def _undo_enter(self, notes: dict[str, Any]) -> None:
+        if notes:
+            if self._recording:
+                self._recording.abandon()
+            self._recording = None
+            return_default_pools(self)
+
+    def _exit(self, notes: dict[str, Any], error_type: type[BaseException] | None) -> None:
+        recording = notes.setdefault("recording", self._recording)
         if recording is None:
             raise RuntimeError("the trace is not running")
         try:
             recorded = recording.stop(error_name(error_type))
         finally:
             return_default_pools(self)
-        self._result = assemble(recording, recorded)
+        self._result, self._recording = assemble(recording, recorded), None
 
     @property
     def _data(self) -> TraceData:

@@ -27,6 +27,7 @@ class ProgramTrace:
         self._headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
         name = shlex.join(sys.orig_argv[1:])[:MAX_NAME_LENGTH]
         self._recording = Recording(name, False, DEFAULT_MAX_NODES)
+        self._recording.start()
         # These run last to first, after the program's own. Closing needs no memory.
         atexit.register(self._save_at_exit)
         atexit.register(self._headroom.close)
