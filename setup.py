@@ -14,8 +14,6 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SYSTEM = "csrc/os/linux.c"
-SYSTEMS = {"csrc/os/linux.c", "csrc/os/posix.c"}
 PRELOAD = "csrc/malloc/preload.c"
 PUBLIC_HEADER = "csrc/plan/plan.h"
 HEADERS = glob("csrc/*/*.h") + glob("mempool/**/*.h", recursive=True)
@@ -54,7 +52,7 @@ def library(name: str, sources: list[str], level: str, needs: list[str]) -> Libr
 
 
 def libraries() -> list[Library]:
-    sources = sorted({*glob("csrc/*/*.c")} - SYSTEMS - {PRELOAD} | {SYSTEM})
+    sources = sorted({*glob("csrc/*/*.c")} - {PRELOAD})
     found = [library("libmempool", sources, "-O3", ["dl", "m"])]
     if os.path.exists(PRELOAD):
         found.append(library("libmempool_preload", [PRELOAD], "-O2", ["dl"]))

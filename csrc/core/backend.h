@@ -1,4 +1,4 @@
-/* One kind of memory, as a pool sees it. A back end knows nothing of pools. */
+/* One kind of memory, as a pool sees it. */
 #ifndef MP_BACKEND_H
 #define MP_BACKEND_H
 
@@ -6,7 +6,7 @@
 
 #include "os/sizes.h"
 
-/* The unit in which addresses are reserved and memory is moved: one huge page. */
+/* The unit in which addresses are reserved and memory is moved: the commonest huge page. */
 #define MP_GRANULE (2 * MP_MIB)
 
 /* A device's queue of work. */
@@ -25,11 +25,9 @@ typedef struct mp_pending mp_pending;
 
 typedef struct mp_backend mp_backend;
 struct mp_backend {
-    size_t page_size;   /* the unit in which memory is released */
-    size_t memory_size; /* what the device, or our share of it, can hold */
-    /* Vacant addresses read as zero, and gain memory when touched. Otherwise a driver owns the
-     * memory: calls are dear, and cannot be made in the background or after fork. */
-    bool demand_paged;
+    const struct mp_policy *policy; /* how a pool manages this memory: see policy.h */
+    size_t page_size;               /* the unit in which memory is released */
+    size_t memory_size;             /* what the device, or our share of it, can hold */
 
     /* Blocks straight from the system's own allocator. NULL on failure. */
     void *(*allocate)(const mp_backend *, size_t size);
@@ -38,22 +36,17 @@ struct mp_backend {
     /* Addresses, in granules; `reserve` is NULL if they cannot be had without memory, and returns
      * 0 on failure. Reserved ranges are vacant: they hold no memory. */
     uintptr_t (*reserve)(const mp_backend *, size_t size);
-    bool (*unreserve)(const mp_backend *, mp_range); /* any pages, if demand-paged */
+    bool (*unreserve)(const mp_backend *, mp_range);
     size_t (*address_limit)(const mp_backend *); /* SIZE_MAX where addresses cost nothing */
-    /* Makes `pages` vacant. `vacant` is the whole vacant range that they then lie in. */
-    bool (*release)(const mp_backend *, mp_range pages, mp_range vacant);
-
-    /* Demand-paged memory only. `move` puts one granule's memory under another address, after
-     * which the source must be released. */
-    bool (*would_grant)(const mp_backend *, size_t size);
-    bool (*move)(const mp_backend *, uintptr_t to, uintptr_t from);
-
-    /* A driver's memory only. `commit` backs all of the vacant `pages`, or none. */
+    /* Makes all of the vacant `pages` usable, or none. */
     bool (*commit)(const mp_backend *, mp_range pages);
-    size_t (*available)(const mp_backend *);
+    /* Makes `pages` vacant. They then lie in the vacant range `vacant`, and the granules that they
+     * touch are ours as far as `owned` reaches. */
+    bool (*release)(const mp_backend *, mp_range pages, mp_range vacant, mp_range owned);
 
-    /* Devices with streams only. `note_free` adds a stream's work so far to `pending`. `await`
-     * makes a stream, or given NULL this thread, wait for all that is pending. */
+    /* A driver's memory only. `note_free` adds a stream's work so far to `pending`. `await` makes a
+     * stream, or given NULL this thread, wait for all that is pending. Both need streams. */
+    size_t (*available)(const mp_backend *);
     void (*note_free)(const mp_backend *, mp_pending **pending, const mp_stream *);
     bool (*await)(const mp_backend *, mp_pending **pending, const mp_stream *);
 };

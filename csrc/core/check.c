@@ -9,26 +9,30 @@
 
 typedef struct {
     size_t bytes[MP_LIVE + 1], extents[MP_LIVE + 1]; /* by state */
-    size_t releasable, requested;
+    size_t releasable, requested, native;
     size_t slabs, taken_bytes, released_bytes;
 } tally;
 
 static const char *check_slab(const mp_pool *pool, const mp_slab *slab, tally *seen) {
-    size_t page_size = pool->heap.space.backend->page_size, taken = 0;
+    size_t page_size = pool->heap.space.backend->page_size, taken = 0, gap = 0, slot_end = 0;
     REQUIRE(slab->owner == &pool->slabs, "a slab belongs to the pool whose memory it is");
-    for (size_t slot = 0; slot < slab->slot_count; slot++) {
-        bool is_free = slab->free_slots[slot / 64] >> slot % 64 & 1;
-        REQUIRE(is_free == !slab->tags[slot], "a slot is either free or live");
-        if (is_free) continue;
-        REQUIRE(slab->tags[slot] - 1u <= slab->slot_size, "a small block fits its slot");
-        REQUIRE(!(slab->released & mp_slab_pages_under(slab, slot, page_size)),
+    for (size_t unit = 0; unit < MP_SLAB_UNITS; unit++) {
+        if (slab->tags[unit]) {
+            REQUIRE(unit >= slot_end, "slots do not overlap");
+            slot_end = unit + mp_units_for(slab->tags[unit] - 1u);
+            seen->requested += slab->tags[unit] - 1u;
+        }
+        bool is_free = slab->free_units[unit / 64] >> unit % 64 & 1;
+        REQUIRE(is_free == (unit >= slot_end), "a unit is either free or in a live slot");
+        REQUIRE(is_free || !(slab->released & mp_slab_pages_under(unit, 1, page_size)),
                 "no live slot lies on a released page");
-        seen->requested += slab->tags[slot] - 1u;
-        taken++;
+        gap = is_free ? gap + 1 : 0;
+        REQUIRE(mp_min(gap, MP_MOST_UNITS) <= slab->longest_gap, "a slab's bin covers its gaps");
+        taken += !is_free;
     }
-    REQUIRE(taken == slab->taken, "a slab counts its taken slots");
+    REQUIRE(taken == slab->taken, "a slab counts its taken units");
     seen->slabs++;
-    seen->taken_bytes += taken * slab->slot_size;
+    seen->taken_bytes += taken * MP_UNIT;
     seen->released_bytes += (size_t)__builtin_popcount(slab->released) * page_size;
     return NULL;
 }
@@ -47,28 +51,28 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
         seen->releasable += extent->state == MP_CACHED && page_bytes;
         return NULL;
     }
-    REQUIRE(mp_block_table_find(&pool->heap.blocks, extent->range.start) == extent,
+    const mp_slab *slab = mp_slab_of(extent->address);
+    if (slab) {
+        REQUIRE(slab->extent == extent && size == MP_SLAB_SIZE, "a slab fills its extent");
+        return check_slab(pool, slab, seen);
+    }
+    REQUIRE(pool->heap.policy->find(extent->heap, extent->address) == extent,
             "a live block is found by its address");
-    REQUIRE(extent->requested <= size, "a block fits its extent");
-    seen->requested += extent->requested;
-    const mp_slab *slab = mp_slab_of((void *)extent->range.start);
-    if (!slab) return NULL;
-    REQUIRE(slab->extent == extent && size == MP_SLAB_SIZE, "a slab fills its extent");
-    return check_slab(pool, slab, seen);
+    REQUIRE((uintptr_t)extent->address >= extent->range.start &&
+                extent->requested <= mp_excess(extent->range.end, (uintptr_t)extent->address),
+            "a block fits its extent");
+    if (extent->is_native) seen->native += size;
+    else seen->requested += extent->requested;
+    return NULL;
 }
 
-static const char *check_segment(const mp_pool *pool, const mp_segment *segment, tally *seen) {
-    uintptr_t reached = segment->range.start;
-    const mp_extent *before = NULL;
-    for (const mp_extent *extent = segment->first; extent; extent = extent->after) {
-        REQUIRE(extent->range.start == reached && extent->before == before,
+static const char *check_segment(const mp_pool *pool, const mp_extent *first, tally *seen) {
+    for (const mp_extent *extent = first, *before = NULL; extent; before = extent, extent = extent->after) {
+        REQUIRE(extent->before == before && (!before || before->range.end == extent->range.start),
                 "extents follow one another without gap or overlap");
         const char *broken = check_extent(pool, extent, seen);
         if (broken) return broken;
-        reached = extent->range.end;
-        before = extent;
     }
-    REQUIRE(reached == segment->range.end, "extents cover their segment");
     return NULL;
 }
 
@@ -76,11 +80,10 @@ static const char *check_index(const mp_size_index *index, mp_extent_state state
                                const tally *seen) {
     size_t count = 0;
     for (unsigned bin = 0; bin < MP_BINS; bin++) {
-        const mp_extent *extent;
-        REQUIRE(LIST_EMPTY(&index->bins[bin]) == !(index->filled[bin / 64] >> bin % 64 & 1) &&
+        REQUIRE(!index->bins[bin].first == !(index->filled[bin / 64] >> bin % 64 & 1) &&
                     !index->filled[bin / 64] == !(index->filled_words >> bin / 64 & 1),
                 "an index marks the bins that are filled");
-        LIST_FOREACH(extent, &index->bins[bin], in_bin) {
+        MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
             REQUIRE(extent->state == state && mp_bin_of(mp_length(extent->range)) == bin,
                     "a free extent is in the bin for its state and size");
             count++;
@@ -92,18 +95,14 @@ static const char *check_index(const mp_size_index *index, mp_extent_state state
 }
 
 static const char *check_slab_lists(const mp_slabs *slabs, const tally *seen) {
-    const mp_slab *slab;
     size_t count = 0;
-    for (unsigned list = 0; list < MP_SLAB_LISTS; list++) {
-        LIST_FOREACH(slab, &slabs->with_room[list], in_class) {
-            REQUIRE(slab->list == list && slab->taken < slab->slot_count,
-                    "a list has only its own slabs with room");
+    for (unsigned bin = 0; bin <= MP_MOST_UNITS; bin++) {
+        REQUIRE(!bin || !slabs->bins[bin].first == !(slabs->filled_bins >> (bin - 1) & 1),
+                "the slabs mark the bins that are filled");
+        MP_FOR_EACH(mp_slab, slab, &slabs->bins[bin], in_bin) {
+            REQUIRE(slab->longest_gap == bin, "a slab is in the bin for its longest gap");
             count++;
         }
-    }
-    LIST_FOREACH(slab, &slabs->full, in_class) {
-        REQUIRE(slab->taken == slab->slot_count, "full slabs have no room");
-        count++;
     }
     REQUIRE(count == seen->slabs && count == slabs->count, "every slab is listed once");
     REQUIRE(slabs->taken_bytes == seen->taken_bytes && slabs->released_bytes == seen->released_bytes,
@@ -116,31 +115,33 @@ static const char *check(mp_pool *pool) {
     const mp_space *space = &heap->space;
     const char *broken;
     tally seen = {0};
-    for (const mp_segment *segment = space->segments; segment; segment = segment->next)
-        if ((broken = check_segment(pool, segment, &seen))) return broken;
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
+        if ((broken = check_segment(pool, first, &seen))) return broken;
     if ((broken = check_index(&space->cached, MP_CACHED, &seen)) ||
         (broken = check_index(&space->vacant, MP_VACANT, &seen)) ||
         (broken = check_slab_lists(&pool->slabs, &seen)))
         return broken;
 
-    const mp_extent *extent;
-    TAILQ_FOREACH(extent, &space->by_age, by_age) seen.releasable--;
+    MP_FOR_EACH(mp_extent, extent, &space->by_age, by_age) seen.releasable--;
     REQUIRE(seen.releasable == 0, "every cached extent with a whole page has an age");
-    REQUIRE(heap->blocks.count == seen.extents[MP_LIVE] && heap->used == seen.bytes[MP_LIVE],
+    REQUIRE(heap->used == seen.bytes[MP_LIVE] && pool->native_bytes == seen.native,
             "the heap counts its live blocks");
     REQUIRE(space->reserved == mp_heap_committed(heap) + space->vacant.bytes,
             "reserved addresses are live, cached or vacant");
-    mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_tab());
-    REQUIRE(stats.current_usage == seen.requested, "current usage is the sum of the live blocks");
+    mp_ledgers_pause(mp_own_shard());
+    mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());
+    mp_ledgers_resume(mp_own_shard());
+    REQUIRE(stats.current_usage + pool->uncounted_bytes == seen.requested,
+            "current usage is the sum of the live blocks");
     REQUIRE(stats.current_usage <= stats.peak_usage, "the peak is at least the current usage");
     return NULL;
 }
 
 const char *mp_pool_check(mp_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    mp_pool_collect_freed(pool);
+    mp_lock(pool);
+    mp_thread_caches_flush(pool);
     if (pool->debug) mp_debug_verify(pool);
     const char *broken = check(pool);
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
     return broken;
 }

@@ -17,14 +17,12 @@ typedef struct record {
     size_t size;
     bool freed;
     block whole;
-    TAILQ_ENTRY(record) in_list;
+    mp_link in_list;
 } record;
-
-TAILQ_HEAD(record_list, record);
 
 struct mp_debug {
     void *by_address; /* a search tree of every record */
-    struct record_list live, quarantined;
+    mp_list live, quarantined;
     size_t quarantine_weight;
 };
 
@@ -33,11 +31,7 @@ static _Atomic(mp_reporter) reporter;
 void mp_enable_debug(mp_reporter report) { reporter = report; }
 
 struct mp_debug *mp_debug_create(void) {
-    struct mp_debug *debug = reporter ? calloc(1, sizeof *debug) : NULL;
-    if (!debug) return NULL;
-    TAILQ_INIT(&debug->live);
-    TAILQ_INIT(&debug->quarantined);
-    return debug;
+    return reporter ? calloc(1, sizeof(struct mp_debug)) : NULL;
 }
 
 static int compare(const void *a, const void *b) {
@@ -66,18 +60,19 @@ static void verify(const record *entry) {
     if (entry->freed) expect(entry, 0, entry->size, FREED, "write after free");
 }
 
-static void discard(mp_pool *pool, struct record_list *list, record *entry) {
+static void discard(mp_pool *pool, mp_list *list, record *entry) {
     verify(entry);
-    TAILQ_REMOVE(list, entry, in_list);
+    mp_list_remove(list, &entry->in_list);
     tdelete(entry, &pool->debug->by_address, compare);
-    give(pool, NULL, &entry->whole);
+    pool->uncounted_bytes -= entry->whole.size - (entry->freed ? 0 : entry->size);
+    give(pool, &entry->whole, NULL);
     free(entry);
 }
 
 static void shorten_quarantine(mp_pool *pool, size_t weight) {
     struct mp_debug *debug = pool->debug;
     while (debug->quarantine_weight > weight) {
-        record *oldest = TAILQ_FIRST(&debug->quarantined);
+        record *oldest = MP_ITEM(debug->quarantined.first, record, in_list);
         debug->quarantine_weight -= oldest->size + RECORD_WEIGHT;
         discard(pool, &debug->quarantined, oldest);
     }
@@ -86,20 +81,22 @@ static void shorten_quarantine(mp_pool *pool, size_t weight) {
 void *mp_debug_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
     record *entry = malloc(sizeof *entry);
     if (!entry) return NULL;
-    mp_shape shape = {.size = mp_min(size, MP_MAX_SIZE) + alignment + GUARD_BYTES,
-                      .alignment = alignment};
-    pthread_mutex_lock(&pool->lock);
-    block whole = take(pool, mp_own_tab(), shape, MP_FOR_ANYTHING, size, NULL);
+    mp_demand demand = {.size = mp_min(size, MP_MAX_SIZE) + alignment + GUARD_BYTES,
+                        .alignment = alignment};
+    mp_lock(pool);
+    block whole = take(pool, &demand, size);
+    if (!whole.address) count_failure(pool);
     unsigned char *address = whole.address ? (unsigned char *)whole.address + alignment : NULL;
     *entry = (record){.address = address, .size = size, .whole = whole};
     if (address && !tsearch(entry, &pool->debug->by_address, compare)) {
-        give(pool, NULL, &whole);
+        give(pool, &whole, NULL);
         address = NULL;
     }
     if (address) {
-        TAILQ_INSERT_TAIL(&pool->debug->live, entry, in_list);
-        set_size(&whole, size);
-        count_allocation(pool, mp_own_tab(), &whole, zeroed);
+        mp_list_append(&pool->debug->live, &entry->in_list);
+        pool->uncounted_bytes += whole.size - size;
+        whole.size = size;
+        count_allocation(pool, &whole, zeroed);
         memset(address - GUARD_BYTES, GUARD, GUARD_BYTES);
         memset(address + size, GUARD, GUARD_BYTES);
     }
@@ -113,7 +110,7 @@ static mp_status find_live(mp_pool *pool, void *address, record **entry) {
     record **found = tfind(&(record){.address = address}, &pool->debug->by_address, compare);
     *entry = found ? *found : NULL;
     if (found && !(*entry)->freed) return MP_OK;
-    if (!mp_space_contains(&pool->heap.space, (uintptr_t)address)) return MP_FOREIGN;
+    if (!mp_space_extent_at(&pool->heap.space, (uintptr_t)address)) return MP_FOREIGN;
     char message[160];
     if (found)
         snprintf(message, sizeof message, "double free: of the block of %zu bytes at %p",
@@ -126,18 +123,17 @@ static mp_status find_live(mp_pool *pool, void *address, record **entry) {
 mp_status mp_debug_free(mp_pool *pool, void *address) {
     struct mp_debug *debug = pool->debug;
     record *entry;
-    pthread_mutex_lock(&pool->lock);
+    mp_lock(pool);
     mp_status status = find_live(pool, address, &entry);
     if (status == MP_OK) {
         verify(entry);
         memset(address, FREED, entry->size);
         entry->freed = true;
-        block whole = entry->whole;
-        set_size(&whole, 0);
-        count_free(pool, mp_own_tab(), entry->size);
+        pool->uncounted_bytes += entry->size;
+        count_free(pool, entry->size);
         shorten_quarantine(pool, mp_excess(QUARANTINE_BYTES, entry->size));
-        TAILQ_REMOVE(&debug->live, entry, in_list);
-        TAILQ_INSERT_TAIL(&debug->quarantined, entry, in_list);
+        mp_list_remove(&debug->live, &entry->in_list);
+        mp_list_append(&debug->quarantined, &entry->in_list);
         debug->quarantine_weight += entry->size + RECORD_WEIGHT;
     }
     leave(pool);
@@ -147,9 +143,9 @@ mp_status mp_debug_free(mp_pool *pool, void *address) {
 /* Always moves the block, so that a stale pointer is caught. */
 mp_status mp_debug_resize(mp_pool *pool, void **address, size_t size) {
     record *entry;
-    pthread_mutex_lock(&pool->lock);
+    mp_lock(pool);
     mp_status status = find_live(pool, *address, &entry);
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
     if (status != MP_OK) return status;
     void *moved = mp_alloc(pool, size);
     if (!moved) return MP_NO_MEMORY;
@@ -161,18 +157,17 @@ mp_status mp_debug_resize(mp_pool *pool, void **address, size_t size) {
 }
 
 void mp_debug_verify(mp_pool *pool) {
-    const record *entry;
-    TAILQ_FOREACH(entry, &pool->debug->live, in_list) verify(entry);
-    TAILQ_FOREACH(entry, &pool->debug->quarantined, in_list) verify(entry);
+    MP_FOR_EACH(record, entry, &pool->debug->live, in_list) verify(entry);
+    MP_FOR_EACH(record, entry, &pool->debug->quarantined, in_list) verify(entry);
 }
 
 void mp_debug_verify_all(void) {
-    mp_pool *pool;
     pthread_mutex_lock(&mp_registry_lock);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        pthread_mutex_lock(&pool->lock);
-        if (pool->debug) mp_debug_verify(pool);
-        pthread_mutex_unlock(&pool->lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->debug) continue;
+        mp_lock(pool);
+        mp_debug_verify(pool);
+        mp_unlock(pool);
     }
     pthread_mutex_unlock(&mp_registry_lock);
 }
@@ -180,8 +175,8 @@ void mp_debug_verify_all(void) {
 void mp_debug_empty_quarantine(mp_pool *pool) { shorten_quarantine(pool, 0); }
 
 void mp_debug_destroy(mp_pool *pool) {
-    struct record_list *live = &pool->debug->live;
+    mp_list *live = &pool->debug->live;
     mp_debug_empty_quarantine(pool);
-    while (!TAILQ_EMPTY(live)) discard(pool, live, TAILQ_FIRST(live));
+    MP_FOR_EACH(record, entry, live, in_list) discard(pool, live, entry);
     free(pool->debug);
 }

@@ -1,56 +1,80 @@
-/* An extent is a run of reserved addresses in one state. Extents tile each segment, and their
- * records live outside the memory that they describe. */
+/* An extent is a run of reserved addresses in one state. Extents tile each segment, which is one
+ * reservation, and their records live outside the memory that they describe. */
 #ifndef MP_EXTENT_H
 #define MP_EXTENT_H
 
-#include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/queue.h>
 
+#include "os/list.h"
 #include "os/sizes.h"
 
 typedef enum {
-    MP_VACANT, /* free, without memory, reads as zero; whole pages */
+    MP_VACANT, /* free, without memory, zero once committed; whole pages */
     MP_CACHED, /* free, with memory and old contents */
     MP_LIVE,   /* a block or a slab */
 } mp_extent_state;
 
-#define MP_PARKED SIZE_MAX
+/* In place of `requested`, while a freed block waits in a thread's cache. */
+#define MP_IN_THREAD_CACHE SIZE_MAX
 
+typedef struct mp_heap mp_heap;
 typedef struct mp_extent mp_extent;
 struct mp_extent {
     mp_range range;
     mp_extent *before, *after; /* neighbours in the segment; free ones differ in state or stream */
+    mp_link in_segments;       /* if it is the first of its segment */
     union {
         struct { /* while free */
-            LIST_ENTRY(mp_extent) in_bin;
-            TAILQ_ENTRY(mp_extent) by_age; /* if cached and holding a whole page */
+            mp_link in_bin;
+            mp_link by_age; /* if cached and holding a whole page */
         };
         struct { /* while live */
-            mp_extent *same_hash;
-            size_t requested; /* MP_PARKED while it is freed, but kept for a like request */
-            _Atomic(void *) *recent; /* its entry among a thread's recent blocks, or NULL */
-            bool unproven; /* some of it was vacant, and may not have been touched since */
-            bool zeroed;
+            mp_heap *heap;
+            void *address; /* as handed out, at or a little after the start */
+            size_t requested;
+            mp_link in_loans; /* these three are the host's: see loans.h */
+            mp_range loan;
         };
     };
-    mp_extent_state state;
-    uint64_t stream; /* the id of the one stream that may take it while cached; 0 on the host */
+    union {
+        uint64_t stream; /* on a device, the id of the one stream that may take it while cached */
+        struct {
+            uint32_t exposed; /* the host's too, and 0 unless live */
+            uint16_t marks;
+            bool is_secured;
+        };
+    };
+    uint8_t state;
+    /* While live. These are set as the block is made, and read by its owner without the lock. */
+    bool is_native;
+    bool is_plain;  /* the policy need not see it freed, so a thread may cache it */
+    bool is_sparse; /* the core knows that most of it holds no memory */
 };
 
-/* Where a block may start: `offset` bytes past a multiple of `alignment`. */
+/* Where a block may start. */
 typedef struct {
-    size_t size, alignment, offset;
+    size_t size, alignment;
     uint64_t stream;
 } mp_shape;
 
 static inline mp_range mp_place(mp_shape shape, uintptr_t lowest) {
-    uintptr_t start = lowest + ((shape.offset - lowest) & (shape.alignment - 1));
-    return (mp_range){start, start + shape.size};
+    return mp_range_at(mp_round_up(lowest, shape.alignment), shape.size);
 }
 
 static inline bool mp_extent_is(const mp_extent *extent, mp_extent_state state) {
     return extent && extent->state == state;
+}
+
+static inline bool mp_is_whole_segment(const mp_extent *extent) {
+    return !extent->before && !extent->after;
+}
+
+/* The part of `range` that lies in the extent's segment. It walks there, so keep `range` close. */
+static inline mp_range mp_within_segment(const mp_extent *extent, mp_range range) {
+    const mp_extent *low = extent, *high = extent;
+    while (low->before && range.start < low->range.start) low = low->before;
+    while (high->after && high->range.end < range.end) high = high->after;
+    return mp_overlap(range, (mp_range){low->range.start, high->range.end});
 }
 
 #endif

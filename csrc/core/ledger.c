@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "os/os.h"
-#include "core/sanitizer.h"
+#include "os/sanitizer.h"
 
 typedef struct device {
     mp_ledger ledger;
@@ -15,7 +15,7 @@ typedef struct device {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static mp_ledger process_ledger;
 static device *devices;
-static LIST_HEAD(, mp_tab) open_tabs;
+static mp_list open_shards;
 static bool kernel_fences;
 
 void mp_ledgers_lock(void) { pthread_mutex_lock(&lock); }
@@ -37,57 +37,58 @@ mp_ledger *mp_ledger_of(const mp_backend *backend) {
     return found ? &found->ledger : NULL;
 }
 
-/* Brings the ledgers up to date with a tab that its owner is not using, and takes its credit. */
-static void settle(mp_tab *tab, mp_ledger *ledger) {
-    if (!tab->credit && !tab->allocations && !tab->deallocations) return;
-    for (; ledger; ledger = ledger->parent) {
-        mp_stats *counts = &ledger->counts;
-        counts->current_usage -= tab->credit;
-        counts->allocation_count += tab->allocations;
-        counts->reuse_count += tab->allocations;
-        counts->total_allocated += tab->allocated;
-        counts->deallocation_count += tab->deallocations;
-        counts->total_deallocated += tab->deallocated;
-        counts->memset_count += tab->fills;
-    }
-    tab->credit = tab->allocations = tab->allocated = 0;
-    tab->deallocations = tab->deallocated = tab->fills = 0;
+static void add_shard(mp_stats *counts, const mp_shard *shard) {
+    counts->current_usage -= shard->credit;
+    counts->allocation_count += shard->allocations;
+    counts->reuse_count += shard->allocations;
+    counts->total_allocated += shard->allocated;
+    counts->deallocation_count += shard->deallocations;
+    counts->total_deallocated += shard->deallocated;
+    counts->memset_count += shard->fills;
 }
 
-static void settle_own(mp_tab *own) {
+/* Brings the ledgers up to date with a shard that its owner is not using, and takes its credit. */
+static void settle(mp_shard *shard, mp_ledger *ledger) {
+    if (!shard->credit && !shard->allocations && !shard->deallocations) return;
+    for (; ledger; ledger = ledger->parent) add_shard(&ledger->counts, shard);
+    shard->credit = shard->allocations = shard->allocated = 0;
+    shard->deallocations = shard->deallocated = shard->fills = 0;
+}
+
+static void settle_own(mp_shard *own) {
     if (own && own->ledger) settle(own, own->ledger);
 }
 
-static bool others_are_open(const mp_tab *own) {
-    const mp_tab *first = LIST_FIRST(&open_tabs);
-    return first && (first != own || LIST_NEXT(first, among_open));
+#define FOR_EACH_OTHER(shard, own) \
+    MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) if (shard != own)
+
+static void stop_others(mp_shard *own) {
+    bool any = false;
+    FOR_EACH_OTHER(shard, own) {
+        shard->closed_ledger = atomic_exchange(&shard->ledger, NULL);
+        any = true;
+    }
+    if (any && kernel_fences) mp_os_fence_all_threads();
+    FOR_EACH_OTHER(shard, own) while (shard->busy) mp_os_yield();
 }
 
-static void close_others(mp_tab *own) {
-    if (!others_are_open(own)) return;
-    mp_tab *tab, *next;
-    LIST_FOREACH(tab, &open_tabs, among_open) {
-        if (tab != own) tab->closed_ledger = atomic_exchange(&tab->ledger, NULL);
-    }
-    if (kernel_fences) mp_os_fence_all_threads();
-    for (tab = LIST_FIRST(&open_tabs); tab; tab = next) {
-        next = LIST_NEXT(tab, among_open);
-        if (tab == own) continue;
-        while (tab->busy) mp_os_yield();
-        settle(tab, tab->closed_ledger);
-        LIST_REMOVE(tab, among_open);
+static void close_others(mp_shard *own) {
+    stop_others(own);
+    FOR_EACH_OTHER(shard, own) {
+        settle(shard, shard->closed_ledger);
+        mp_list_remove(&open_shards, &shard->among_open);
     }
 }
 
-static void close_own(mp_tab *own) {
+static void close_own(mp_shard *own) {
     if (!own || !own->ledger) return;
     settle_own(own);
     own->ledger = NULL;
-    LIST_REMOVE(own, among_open);
+    mp_list_remove(&open_shards, &own->among_open);
 }
 
 /* Afterwards every ledger is charged for exactly its live bytes. */
-static void settle_all(mp_tab *own) {
+static void settle_all(mp_shard *own) {
     settle_own(own);
     close_others(own);
 }
@@ -103,7 +104,7 @@ static size_t room_below_limit(const mp_ledger *ledger) {
     return mp_excess(ledger->limit, ledger->counts.current_usage);
 }
 
-void mp_ledger_record(mp_ledger *ledger, mp_tab *own, const mp_stats *change) {
+void mp_ledger_record(mp_ledger *ledger, mp_shard *own, const mp_stats *change) {
     size_t growth = mp_excess(change->total_allocated, change->total_deallocated);
     mp_ledgers_lock();
     settle_own(own);
@@ -124,7 +125,7 @@ void mp_ledger_record(mp_ledger *ledger, mp_tab *own, const mp_stats *change) {
     mp_ledgers_unlock();
 }
 
-bool mp_ledger_admits(mp_ledger *ledger, mp_tab *own, size_t more) {
+bool mp_ledger_admits(mp_ledger *ledger, mp_shard *own, size_t more) {
     mp_ledgers_lock();
     settle_own(own);
     if (more > room_below_limit(ledger)) close_others(own);
@@ -133,44 +134,56 @@ bool mp_ledger_admits(mp_ledger *ledger, mp_tab *own, size_t more) {
     return admitted;
 }
 
-/* Above the limit no tab opens: it would let freed bytes be taken again. */
-void mp_ledger_open_tab(mp_ledger *ledger, mp_tab *own) {
+/* Above the limit no shard opens: it would let freed bytes be taken again. */
+void mp_ledger_open_shard(mp_ledger *ledger, mp_shard *own) {
     mp_ledgers_lock();
     close_own(own);
     if (ledger->counts.current_usage <= ledger->limit) {
         own->needs_fence = !kernel_fences;
         own->ledger = ledger;
-        LIST_INSERT_HEAD(&open_tabs, own, among_open);
+        mp_list_prepend(&open_shards, &own->among_open);
     }
     mp_ledgers_unlock();
 }
 
-void mp_ledger_set_limit(mp_ledger *ledger, mp_tab *own, size_t limit) {
-    mp_ledgers_close_tabs(own);
+void mp_ledger_set_limit(mp_ledger *ledger, mp_shard *own, size_t limit) {
+    mp_ledgers_close_shards(own);
     mp_ledgers_lock();
     ledger->limit = limit;
     mp_ledgers_unlock();
 }
 
-void mp_ledgers_close_tabs(mp_tab *own) {
+void mp_ledgers_close_shards(mp_shard *own) {
     mp_ledgers_lock();
     close_own(own);
     close_others(own);
     mp_ledgers_unlock();
 }
 
-void mp_ledgers_close_own_tab(mp_tab *own) {
+void mp_ledgers_close_own_shard(mp_shard *own) {
     mp_ledgers_lock();
     close_own(own);
     mp_ledgers_unlock();
 }
 
-mp_stats mp_ledger_read(mp_ledger *ledger, mp_tab *own) {
+void mp_ledgers_pause(mp_shard *own) {
     mp_ledgers_lock();
-    settle_all(own);
+    stop_others(own);
+}
+
+mp_stats mp_ledger_read(const mp_ledger *ledger, const mp_shard *own) {
     mp_stats counts = ledger->counts;
-    mp_ledgers_unlock();
+    MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) {
+        const mp_ledger *level = shard == own ? shard->ledger : shard->closed_ledger;
+        while (level && level != ledger) level = level->parent;
+        if (level) add_shard(&counts, shard);
+    }
     return counts;
+}
+
+void mp_ledgers_resume(mp_shard *own) {
+    FOR_EACH_OTHER(shard, own) shard->ledger = shard->closed_ledger;
+    mp_ledgers_unlock();
 }
 
 static void reset(mp_ledger *ledger) {
@@ -178,14 +191,14 @@ static void reset(mp_ledger *ledger) {
     ledger->counts = (mp_stats){.current_usage = live, .peak_usage = live};
 }
 
-void mp_ledger_reset(mp_ledger *ledger, mp_tab *own) {
+void mp_ledger_reset(mp_ledger *ledger, mp_shard *own) {
     mp_ledgers_lock();
     settle_all(own);
     reset(ledger);
     mp_ledgers_unlock();
 }
 
-void mp_ledgers_reset_devices(mp_tab *own) {
+void mp_ledgers_reset_devices(mp_shard *own) {
     mp_ledgers_lock();
     settle_all(own);
     for (device *each = devices; each; each = each->next) reset(&each->ledger);

@@ -2,20 +2,20 @@
  * path.
  *
  * A ledger counts for a pool, a device or the whole process, and reports to the next of these.
- * A busy thread opens a tab with one pool's ledger. It adds the bytes that it frees to the tab's
- * credit, and allocates from that credit, touching nothing shared. For every ledger
+ * A busy thread opens a shard of one pool's ledger: counters of its own. It adds the bytes that it
+ * frees to the shard's credit, and allocates from that, touching nothing shared. For every ledger
  *
- *     charged = live bytes + the credit of open tabs <= peak
+ *     charged = live bytes + the credit of open shards <= peak
  *
- * so spending credit never sets a new peak or passes the limit. Whatever might do either, or
- * needs exact figures, first closes the other threads' tabs. */
+ * so spending credit never sets a new peak or passes the limit. Whatever might do either first
+ * closes the other threads' shards. A reader only pauses them. */
 #ifndef MP_LEDGER_H
 #define MP_LEDGER_H
 
 #include <stdatomic.h>
-#include <sys/queue.h>
 
 #include "core/pool.h"
+#include "os/list.h"
 
 typedef struct mp_ledger {
     mp_stats counts; /* `current_usage` holds the bytes charged; the pool knows reserved bytes */
@@ -23,61 +23,69 @@ typedef struct mp_ledger {
     struct mp_ledger *parent;
 } mp_ledger;
 
-typedef struct mp_tab {
+typedef struct mp_shard {
     _Atomic(mp_ledger *) ledger; /* NULL while closed */
     atomic_bool busy;            /* the owner is between enter and leave */
     bool needs_fence;            /* the kernel cannot fence the owner for us */
     size_t credit;
     size_t allocations, allocated, deallocations, deallocated, fills;
-    mp_ledger *closed_ledger; /* what `ledger` was, while another thread closes the tab */
-    LIST_ENTRY(mp_tab) among_open;
-} mp_tab;
+    mp_ledger *closed_ledger; /* what `ledger` was, while another thread closes or pauses the shard */
+    mp_link among_open;
+} mp_shard;
 
-/* The owner's half of a lock biased toward it: whoever closes the tab clears `ledger`, fences
- * every thread, and waits until `busy` is false. Leave even if entering returned false. */
-static inline bool mp_tab_enter(mp_tab *tab, const mp_ledger *ledger) {
-    if (__builtin_expect(tab->needs_fence, 0)) atomic_store(&tab->busy, true);
-    else atomic_store_explicit(&tab->busy, true, memory_order_relaxed);
+/* The owner's half of a lock biased toward it: whoever closes the shard clears `ledger`, fences
+ * every thread, and waits until `busy` is false. Leave even if entering returned false.
+ *
+ * Each side stores and then loads, so one must see the other's store. The kernel's fence orders the
+ * owner's pair if the compiler has kept it in order; without that fence both are sequentially
+ * consistent. Leaving releases what the owner wrote to whoever sees `busy` false. */
+static inline bool mp_shard_enter(mp_shard *shard, const mp_ledger *ledger) {
+    if (__builtin_expect(shard->needs_fence, 0)) atomic_store(&shard->busy, true);
+    else atomic_store_explicit(&shard->busy, true, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    return atomic_load(&tab->ledger) == ledger;
+    return atomic_load(&shard->ledger) == ledger;
 }
 
-static inline void mp_tab_leave(mp_tab *tab) {
-    atomic_store_explicit(&tab->busy, false, memory_order_release);
+static inline void mp_shard_leave(mp_shard *shard) {
+    atomic_store_explicit(&shard->busy, false, memory_order_release);
 }
 
-/* Only for blocks that reuse memory, and within the tab's credit. */
-static inline void mp_tab_spend(mp_tab *tab, size_t size, bool filled) {
-    tab->credit -= size;
-    tab->allocations++;
-    tab->allocated += size;
-    tab->fills += filled;
+/* Only for blocks that reuse memory, and within the shard's credit. */
+static inline void mp_shard_spend(mp_shard *shard, size_t size, bool filled) {
+    shard->credit -= size;
+    shard->allocations++;
+    shard->allocated += size;
+    shard->fills += filled;
 }
 
-static inline void mp_tab_refund(mp_tab *tab, size_t size) {
-    tab->credit += size;
-    tab->deallocations++;
-    tab->deallocated += size;
+static inline void mp_shard_refund(mp_shard *shard, size_t size) {
+    shard->credit += size;
+    shard->deallocations++;
+    shard->deallocated += size;
 }
 
 void mp_ledgers_initialize(void);
 /* The ledger of a device, or given NULL of the process. NULL if there is no memory for it. */
 mp_ledger *mp_ledger_of(const mp_backend *backend);
 
-/* Below, `own` is the calling thread's tab, or NULL. These need the pool's lock, so that
+/* Below, `own` is the calling thread's shard, or NULL. These need the pool's lock, so that
  * nothing else is charged between admitting a request and recording it. */
-void mp_ledger_open_tab(mp_ledger *ledger, mp_tab *own);
-bool mp_ledger_admits(mp_ledger *ledger, mp_tab *own, size_t more);
-void mp_ledger_set_limit(mp_ledger *ledger, mp_tab *own, size_t limit);
+void mp_ledger_open_shard(mp_ledger *ledger, mp_shard *own);
+bool mp_ledger_admits(mp_ledger *ledger, mp_shard *own, size_t more);
+void mp_ledger_set_limit(mp_ledger *ledger, mp_shard *own, size_t limit);
 /* Adds `change` to the counts. Usage follows from its totals. Events that allocate nothing may
  * be recorded without the pool's lock. */
-void mp_ledger_record(mp_ledger *ledger, mp_tab *own, const mp_stats *change);
+void mp_ledger_record(mp_ledger *ledger, mp_shard *own, const mp_stats *change);
 
-void mp_ledgers_close_tabs(mp_tab *own);
-void mp_ledgers_close_own_tab(mp_tab *own);
-mp_stats mp_ledger_read(mp_ledger *ledger, mp_tab *own);
-void mp_ledger_reset(mp_ledger *ledger, mp_tab *own);
-void mp_ledgers_reset_devices(mp_tab *own);
+void mp_ledgers_close_shards(mp_shard *own);
+void mp_ledgers_close_own_shard(mp_shard *own);
+void mp_ledger_reset(mp_ledger *ledger, mp_shard *own);
+void mp_ledgers_reset_devices(mp_shard *own);
+
+/* Between these, no thread is inside its shard, and reading changes nothing. */
+void mp_ledgers_pause(mp_shard *own);
+mp_stats mp_ledger_read(const mp_ledger *ledger, const mp_shard *own);
+void mp_ledgers_resume(mp_shard *own);
 
 /* The last lock in the order that state.h gives. Held across fork. */
 void mp_ledgers_lock(void);

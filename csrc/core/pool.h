@@ -16,8 +16,8 @@ typedef struct mp_pool mp_pool;
 typedef enum {
     MP_OK,
     MP_NO_MEMORY, /* past the limit, or refused by the system */
-    MP_FOREIGN,   /* the address is outside the pool */
-    MP_NOT_LIVE,  /* the address is inside, but no live block starts there */
+    MP_FOREIGN,   /* the pool has handed out no such block */
+    MP_NOT_LIVE,  /* nor has anyone else: the address is among the pool's blocks */
     MP_BUSY,      /* nothing was done, since it would have meant waiting */
 } mp_status;
 
@@ -44,7 +44,7 @@ void mp_debug_verify_all(void);
 /* A pool starts with one reference, and its blocks die with the last. NULL on failure. */
 mp_pool *mp_pool_create(const mp_backend *backend);
 /* One that takes whole blocks from a driver's own allocator, and maps nothing. */
-mp_pool *mp_pool_create_solid(const mp_backend *backend);
+mp_pool *mp_pool_create_unmapped(const mp_backend *backend);
 void mp_pool_retain(mp_pool *pool);
 void mp_pool_release(mp_pool *pool);
 
@@ -62,6 +62,16 @@ void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream 
 void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream);
 mp_status mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bool may_wait);
 
+/* For malloc's callers, from a host pool. These blocks share its cache, but are neither counted in
+ * its statistics nor limited. They may be called for wherever malloc may, even from within a pool:
+ * making one then fails, and freeing is put off. */
+void *mp_native_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed);
+bool mp_native_resize(mp_pool *pool, void **block, size_t size);
+void mp_native_free(mp_pool *pool, void *block);
+void mp_native_trim(mp_pool *pool);
+size_t mp_native_size(const void *block);
+size_t mp_native_bytes(void); /* live, in all pools */
+
 bool mp_pool_owns(mp_pool *pool, const void *address);
 size_t mp_pool_limit(mp_pool *pool);
 void mp_pool_set_limit(mp_pool *pool, size_t limit);
@@ -77,6 +87,9 @@ typedef struct {
     void (*allocated)(const mp_backend *backend, void *block, size_t size);
     void (*freed)(const mp_backend *backend, void *block);
     void (*refused)(const mp_backend *backend, size_t size);
+    /* May be NULL. Called inside malloc and free, so with any of the program's locks held. */
+    void (*native_allocated)(void *block, size_t size);
+    void (*native_freed)(void *block);
 } mp_observer;
 
 /* NULL stops it, but calls that have begun may still arrive. */
@@ -92,7 +105,7 @@ void mp_pool_reset_stats(mp_pool *pool);
 /* Over all pools, past and present, of one device or, given NULL, of every device. */
 mp_stats mp_device_stats(const mp_backend *backend);
 void mp_reset_all_stats(void);
-/* That one figure, without disturbing other threads. */
+/* That one figure, without pausing other threads; what their caches hold for malloc is left out. */
 size_t mp_device_reserved_bytes(const mp_backend *backend);
 
 #endif

@@ -1,35 +1,27 @@
 /* The life of pools: creation, trimming, fork and destruction. */
 #include <stdlib.h>
+#include <string.h>
 
-#include "host/prefault.h"
 #include "core/debug.h"
-#include "device/driver_heap.h"
-#include "host/janitor.h"
 #include "core/thread_cache.h"
 
 pthread_mutex_t mp_registry_lock = PTHREAD_MUTEX_INITIALIZER;
-struct mp_pool_list mp_pools;
+mp_list mp_pools;
 
-void mp_pool_collect_freed(mp_pool *pool) {
-    mp_thread_caches_flush(pool);
-    mp_heap_unpark(&pool->heap);
-}
-
-size_t mp_pool_trim_locked(mp_pool *pool) {
-    size_t before = mp_pool_reserved_bytes(pool);
+size_t mp_pool_trim_locked(mp_pool *pool, bool addresses_too) {
+    size_t before = mp_pool_held_bytes(pool);
     if (pool->debug) mp_debug_empty_quarantine(pool);
-    mp_pool_collect_freed(pool);
-    mp_slabs_sweep(&pool->slabs, &pool->heap, true);
-    mp_driver_heap_await_all(&pool->heap);
-    mp_heap_release(&pool->heap, SIZE_MAX);
-    mp_heap_forget_peak(&pool->heap);
-    return mp_excess(before, mp_pool_reserved_bytes(pool));
+    mp_thread_caches_flush(pool);
+    while (mp_slabs_shed_oldest(&pool->slabs, &pool->heap, UINT32_MAX)) {
+    }
+    pool->heap.policy->trim(&pool->heap, addresses_too);
+    return mp_excess(before, mp_pool_held_bytes(pool));
 }
 
 size_t mp_pool_trim(mp_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    size_t released = mp_pool_trim_locked(pool);
-    pthread_mutex_unlock(&pool->lock);
+    mp_lock(pool);
+    size_t released = mp_pool_trim_locked(pool, false);
+    mp_unlock(pool);
     return released;
 }
 
@@ -41,58 +33,74 @@ static bool try_retain(mp_pool *pool) {
     return references;
 }
 
+/* Memory without streams is the host's, pinned or not. */
 static bool should_make_way(const mp_pool *pool, const mp_backend *refused) {
-    const mp_backend *own = pool->heap.space.backend;
-    return own == refused || (own->demand_paged && !refused->await);
+    return pool->heap.space.backend == refused || (pool->heap.policy->is_local && !refused->await);
 }
 
 /* Trimming a driver's pool waits for the device, so the registry is not held meanwhile. */
 void mp_trim_pools(const mp_backend *backend) {
     for (mp_pool *previous = NULL, *pool;; previous = pool) {
         pthread_mutex_lock(&mp_registry_lock);
-        pool = previous ? LIST_NEXT(previous, among_pools) : LIST_FIRST(&mp_pools);
+        pool = MP_ITEM(previous ? previous->among_pools.next : mp_pools.first, mp_pool, among_pools);
         while (pool && !(should_make_way(pool, backend) && try_retain(pool)))
-            pool = LIST_NEXT(pool, among_pools);
+            pool = MP_ITEM(pool->among_pools.next, mp_pool, among_pools);
         pthread_mutex_unlock(&mp_registry_lock);
         if (previous) mp_pool_release(previous);
         if (!pool) return;
-        pthread_mutex_lock(&pool->lock);
-        mp_pool_trim_locked(pool);
-        mp_space_unreserve(&pool->heap.space, true);
-        pthread_mutex_unlock(&pool->lock);
+        mp_lock(pool);
+        mp_pool_trim_locked(pool, true);
+        mp_unlock(pool);
     }
 }
 
-/* With the caches empty, neither process will copy idle pages, and neither needs the janitor
- * until it next calls a pool. So Python finds no thread of ours to warn about. */
+/* The policy's state follows the pool's record. */
+static void start_empty(mp_pool *pool, const mp_backend *backend, bool unmapped) {
+    const mp_policy *policy = backend->policy;
+    memset(&pool->heap, 0, sizeof pool->heap);
+    pool->heap.policy = policy;
+    pool->heap.state = memset(pool + 1, 0, policy->state_size);
+    pool->heap.limit = MP_NO_LIMIT;
+    pool->heap.needs_tending = policy->tend;
+    pool->heap.space.backend = backend;
+    pool->heap.space.unmapped = unmapped;
+    pthread_mutex_init(&pool->lock, NULL);
+}
+
+/* With the caches empty, neither process will copy idle pages. A driver's pool is not waited for:
+ * its holder may be waiting for the device, and the device for a callback that needs this thread. */
 static void before_fork(void) {
-    mp_pool *pool;
     pthread_mutex_lock(&mp_registry_lock);
-    mp_service_stop(&mp_janitor);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        pthread_mutex_lock(&pool->lock);
-        if (pool->heap.space.backend->demand_paged) mp_pool_trim_locked(pool);
-        else mp_pool_collect_freed(pool);
-        pool->watched = false;
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->heap.policy->is_local) {
+            pool->locked_for_fork = mp_try_lock(pool);
+            continue;
+        }
+        mp_lock(pool);
+        mp_pool_trim_locked(pool, false);
+        pool->locked_for_fork = true;
     }
-    mp_prefault_before_fork();
     mp_ledgers_lock();
 }
 
+/* A driver's memory stays with the parent, so not even the cache may be handed out. If the records
+ * were in another thread's hands, they are forgotten. */
+static void lose_to_fork(mp_pool *pool) {
+    pool->lost_to_fork = true;
+    pool->ledger.limit = 0;
+    if (pool->locked_for_fork) return;
+    start_empty(pool, pool->heap.space.backend, pool->heap.space.unmapped);
+    pool->uncounted_bytes = 0;
+    mp_ledger_record(&pool->ledger, NULL, &(mp_stats){.total_deallocated = pool->ledger.counts.current_usage});
+}
+
 static void after_fork(bool in_child) {
-    mp_pool *pool;
     mp_ledgers_unlock();
-    mp_prefault_after_fork(in_child);
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
+    MP_FOR_EACH_POOL(pool) {
         if (in_child) mp_thread_caches_detach(pool, true);
-        /* A driver's memory stays with the parent, so not even the cache may be handed out. */
-        if (in_child && !pool->heap.space.backend->demand_paged) {
-            pool->lost_to_fork = true;
-            pool->ledger.limit = 0;
-        }
-        pthread_mutex_unlock(&pool->lock);
+        if (in_child && !pool->heap.policy->is_local) lose_to_fork(pool);
+        if (pool->locked_for_fork) mp_unlock(pool);
     }
-    if (in_child) mp_service_reset(&mp_janitor);
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
@@ -102,8 +110,6 @@ static void after_fork_in_child(void) { after_fork(true); }
 static void initialize(void) {
     mp_ledgers_initialize();
     mp_thread_caches_initialize();
-    mp_service_reset(&mp_janitor);
-    mp_prefault_initialize();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -112,28 +118,26 @@ void mp_initialize(void) {
     pthread_once(&once, initialize);
 }
 
-static mp_pool *create(const mp_backend *backend, bool solid) {
+static mp_pool *create(const mp_backend *backend, bool unmapped) {
     mp_initialize();
     mp_ledger *device = mp_ledger_of(backend);
-    mp_pool *pool = device ? calloc(1, sizeof *pool) : NULL;
-    if (!pool || !mp_heap_init(&pool->heap, backend, solid)) {
-        free(pool);
-        return NULL;
-    }
+    mp_pool *pool = device ? calloc(1, sizeof *pool + backend->policy->state_size) : NULL;
+    if (!pool) return NULL;
+    start_empty(pool, backend, unmapped || !backend->reserve);
     pool->ledger = (mp_ledger){.limit = MP_NO_LIMIT, .parent = device};
-    pool->references = 1;
-    if (backend->demand_paged) pool->debug = mp_debug_create();
-    pthread_mutex_init(&pool->lock, NULL);
+    pool->references = pool->slabs.epoch = 1;
+    if (backend->policy->is_local) pool->debug = mp_debug_create();
+    pool->finds_without_lock = backend->policy->is_local && !pool->debug;
     pthread_mutex_lock(&mp_registry_lock);
-    LIST_INSERT_HEAD(&mp_pools, pool, among_pools);
+    mp_list_prepend(&mp_pools, &pool->among_pools);
     pthread_mutex_unlock(&mp_registry_lock);
     return pool;
 }
 
 mp_pool *mp_pool_create(const mp_backend *backend) { return create(backend, false); }
 
-mp_pool *mp_pool_create_solid(const mp_backend *backend) {
-    return create(backend, !backend->demand_paged);
+mp_pool *mp_pool_create_unmapped(const mp_backend *backend) {
+    return create(backend, !backend->policy->is_local);
 }
 
 void mp_pool_retain(mp_pool *pool) { pool->references++; }
@@ -141,18 +145,19 @@ void mp_pool_retain(mp_pool *pool) { pool->references++; }
 void mp_pool_release(mp_pool *pool) {
     if (--pool->references) return;
     pthread_mutex_lock(&mp_registry_lock);
-    LIST_REMOVE(pool, among_pools);
-    pthread_mutex_lock(&pool->lock);
+    mp_list_remove(&mp_pools, &pool->among_pools);
+    mp_lock(pool);
     mp_thread_caches_detach(pool, false);
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
     pthread_mutex_unlock(&mp_registry_lock);
 
     size_t abandoned = pool->ledger.counts.current_usage;
     if (abandoned)
-        mp_ledger_record(&pool->ledger, mp_own_tab(), &(mp_stats){.total_deallocated = abandoned});
+        mp_ledger_record(&pool->ledger, mp_own_shard(), &(mp_stats){.total_deallocated = abandoned});
     if (pool->debug) mp_debug_destroy(pool);
     mp_slabs_destroy(&pool->slabs);
-    mp_heap_destroy(&pool->heap);
+    pool->heap.policy->destroy(&pool->heap);
+    mp_space_destroy(&pool->heap.space);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
 }

@@ -2,7 +2,7 @@
 #ifndef MP_SITE_H
 #define MP_SITE_H
 
-#include "core/heap.h"
+#include "core/space.h"
 
 typedef struct {
     mp_extent *vacant; /* NULL if there is no room */
@@ -24,9 +24,14 @@ static inline mp_range mp_fresh_part(mp_site site, size_t unit) {
     return mp_overlap(mp_outer(site.block, unit), site.vacant->range);
 }
 
-/* Both need a prepared space. `reuse` requires that all the cache is the shape's stream's, and
- * `speculate` keeps to vacant granules that are whole. */
-mp_site mp_find_site(mp_heap *heap, mp_shape shape, bool reuse, bool speculate);
-mp_extent *mp_occupy(mp_heap *heap, mp_site site, mp_range fresh, uint64_t stream);
+typedef struct {
+    bool reuse;           /* adjoining cache, all of which must be the shape's stream's */
+    bool whole_granules;  /* keep to vacant granules that are whole */
+    size_t least_segment; /* should more addresses be needed */
+} mp_siting;
+
+/* Both need a prepared space, and `fresh` must have been committed. */
+mp_site mp_find_site(mp_space *space, mp_shape shape, mp_siting siting);
+mp_extent *mp_occupy(mp_space *space, mp_site site, mp_range fresh, uint64_t stream);
 
 #endif

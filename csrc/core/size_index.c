@@ -19,12 +19,12 @@ static unsigned first_filled_from(const mp_size_index *index, unsigned bin) {
 mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape) {
     unsigned bin = mp_bin_of(shape.size);
     for (; (bin = first_filled_from(index, bin)) < MP_BINS; bin++) {
-        mp_extent *extent = LIST_FIRST(&index->bins[bin]);
-        for (int tries = 0; extent && tries < TRIES_PER_BIN; tries++) {
+        int tries = 0;
+        MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
             if (mp_place(shape, extent->range.start).end <= extent->range.end &&
                 extent->stream == shape.stream)
                 return extent;
-            extent = LIST_NEXT(extent, in_bin);
+            if (++tries == TRIES_PER_BIN) break;
         }
     }
     return NULL;
@@ -33,5 +33,5 @@ mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape) {
 mp_extent *mp_size_index_largest(const mp_size_index *index) {
     if (!index->filled_words) return NULL;
     unsigned word = mp_log2(index->filled_words);
-    return LIST_FIRST(&index->bins[word * 64 + mp_log2(index->filled[word])]);
+    return MP_ITEM(index->bins[word * 64 + mp_log2(index->filled[word])].first, mp_extent, in_bin);
 }

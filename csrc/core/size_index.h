@@ -10,7 +10,7 @@ enum { MP_BIN_WORDS = 11, MP_BINS = 64 * MP_BIN_WORDS };
 typedef struct {
     size_t bytes;
     uint64_t filled_words, filled[MP_BIN_WORDS]; /* a bit for each word, and for each bin */
-    LIST_HEAD(, mp_extent) bins[MP_BINS];
+    mp_list bins[MP_BINS];
 } mp_size_index;
 
 /* Sizes are multiples of 64, and each of the first 32 has a bin to itself. */
@@ -21,7 +21,7 @@ static inline unsigned mp_bin_of(size_t size) {
 
 static inline void mp_size_index_add(mp_size_index *index, mp_extent *extent) {
     unsigned bin = mp_bin_of(mp_length(extent->range));
-    LIST_INSERT_HEAD(&index->bins[bin], extent, in_bin);
+    mp_list_prepend(&index->bins[bin], &extent->in_bin);
     index->filled[bin / 64] |= 1ull << bin % 64;
     index->filled_words |= 1ull << bin / 64;
     index->bytes += mp_length(extent->range);
@@ -29,9 +29,9 @@ static inline void mp_size_index_add(mp_size_index *index, mp_extent *extent) {
 
 static inline void mp_size_index_remove(mp_size_index *index, mp_extent *extent) {
     unsigned bin = mp_bin_of(mp_length(extent->range));
-    LIST_REMOVE(extent, in_bin);
+    mp_list_remove(&index->bins[bin], &extent->in_bin);
     index->bytes -= mp_length(extent->range);
-    if (!LIST_EMPTY(&index->bins[bin])) return;
+    if (index->bins[bin].first) return;
     index->filled[bin / 64] &= ~(1ull << bin % 64);
     if (!index->filled[bin / 64]) index->filled_words &= ~(1ull << bin / 64);
 }

@@ -1,162 +1,183 @@
 #include "core/slab.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-#include "os/os.h"
+typedef unsigned __int128 two_words;
 
-_Atomic(mp_slab_entry *) mp_slab_map[MP_SLAB_MAP_SIZE];
+_Static_assert(MP_MOST_UNITS == 64, "a slot spans two words at most, and one word marks the bins");
 
-enum { SWEEPS_UNTIL_IDLE = 2 };
-
-/* Leaves are mapped, not allocated, so that only the entries in use take memory. They are shared
- * by all pools and never freed. */
-static mp_slab_entry *map_entry(uintptr_t start) {
-    uintptr_t number = start >> MP_SLAB_BITS;
-    if (number / MP_SLAB_MAP_SIZE >= MP_SLAB_MAP_SIZE) return NULL;
-    _Atomic(mp_slab_entry *) *root = &mp_slab_map[number / MP_SLAB_MAP_SIZE];
-    mp_slab_entry *leaf = *root;
-    if (!leaf) {
-        size_t size = MP_SLAB_MAP_SIZE * sizeof *leaf;
-        mp_slab_entry *mapped = (mp_slab_entry *)mp_os_map(size, mp_os_page_size());
-        if (!mapped) return NULL;
-        if (atomic_compare_exchange_strong(root, &leaf, mapped)) leaf = mapped;
-        else mp_os_unmap((uintptr_t)mapped, size);
-    }
-    return &leaf[number % MP_SLAB_MAP_SIZE];
+static size_t bytes_of_pages(const mp_heap *heap, uint32_t pages) {
+    return (size_t)__builtin_popcount(pages) * heap->space.backend->page_size;
 }
 
-static mp_slab *create(mp_slabs *slabs, mp_heap *heap, unsigned list) {
-    unsigned size_class = list % MP_CLASSES;
-    size_t slot_size = mp_class_size(size_class), count = MP_SLAB_SIZE / slot_size;
-    /* One more tag, always 0, answers for the unused end of the slab. */
-    mp_slab *slab = calloc(1, sizeof *slab + (count + 1) * sizeof slab->tags[0]);
+static void add_to_bin(mp_slabs *slabs, mp_slab *slab, unsigned bin) {
+    slab->longest_gap = (uint8_t)bin;
+    mp_list_prepend(&slabs->bins[bin], &slab->in_bin);
+    if (bin) slabs->filled_bins |= 1ull << (bin - 1);
+}
+
+static void remove_from_bin(mp_slabs *slabs, mp_slab *slab) {
+    unsigned bin = slab->longest_gap;
+    mp_list_remove(&slabs->bins[bin], &slab->in_bin);
+    if (bin && !slabs->bins[bin].first) slabs->filled_bins &= ~(1ull << (bin - 1));
+}
+
+static void forget_age(mp_slabs *slabs, mp_slab *slab) {
+    if (slab->used_at) mp_list_remove(&slabs->by_age, &slab->by_age);
+    slab->used_at = 0;
+}
+
+static void note_use(mp_slabs *slabs, mp_slab *slab) {
+    if (slab->used_at == slabs->epoch) return;
+    forget_age(slabs, slab);
+    slab->used_at = slabs->epoch;
+    mp_list_append(&slabs->by_age, &slab->by_age);
+}
+
+static void set_map_entries(const mp_slab *slab, uintptr_t entry) {
+    for (size_t offset = 0; offset < MP_SLAB_SIZE; offset += MP_MAP_UNIT)
+        mp_page_map_set((char *)slab->extent->address + offset, entry, NULL);
+}
+
+static mp_slab *create(mp_slabs *slabs, mp_heap *heap) {
+    mp_slab *slab = mp_record_new(&slabs->records, sizeof *slab);
     if (!slab) return NULL;
-    mp_shape shape = {.size = MP_SLAB_SIZE, .alignment = MP_SLAB_SIZE};
-    mp_block block = mp_heap_take(heap, shape, MP_FOR_ANYTHING);
-    mp_slab_entry *entry = block.extent ? map_entry(block.extent->range.start) : NULL;
-    if (!entry) {
-        if (block.extent) mp_heap_give(heap, block.extent);
-        free(slab);
+    mp_demand demand = {.size = MP_SLAB_SIZE, .alignment = MP_SLAB_SIZE, .slab = true};
+    mp_block block = heap->policy->take(heap, &demand);
+    if (!block.extent) {
+        mp_record_free(&slabs->records, slab);
         return NULL;
     }
     block.extent->requested = 0;
-    slab->owner = slabs;
-    slab->extent = block.extent;
-    slab->size_class = (uint16_t)size_class;
-    slab->list = (uint16_t)list;
-    slab->slot_size = (uint32_t)slot_size;
-    slab->slot_count = (uint16_t)count;
-    slab->reciprocal = (uint32_t)(UINT32_MAX / slot_size + 1);
-    slab->first_fresh = block.reused ? slab->slot_count : 0;
-    for (size_t slot = 0; slot < count; slot += 64)
-        slab->free_slots[slot / 64] = ~0ull >> mp_excess(slot + 64, count);
-    LIST_INSERT_HEAD(&slabs->with_room[list], slab, in_class);
+    *slab = (mp_slab){.owner = slabs, .extent = block.extent};
+    memset(slab->free_units, 0xFF, MP_SLAB_WORDS * sizeof *slab->free_units);
+    if (mp_length(block.fresh))
+        slab->released = mp_slab_pages_under((block.fresh.start - block.extent->range.start) / MP_UNIT,
+                                             mp_length(block.fresh) / MP_UNIT, heap->space.backend->page_size);
+    slabs->released_bytes += bytes_of_pages(heap, slab->released);
     slabs->count++;
-    *entry = slab;
+    add_to_bin(slabs, slab, MP_MOST_UNITS);
+    set_map_entries(slab, (uintptr_t)slab | MP_SLAB_BIT);
     return slab;
 }
 
-static void forget(mp_slab *slab) {
-    *map_entry(slab->extent->range.start) = NULL;
-    LIST_REMOVE(slab, in_class);
-    free(slab);
-}
-
 static void dissolve(mp_slabs *slabs, mp_heap *heap, mp_slab *slab) {
-    mp_extent *extent = slab->extent;
-    slabs->released_bytes -=
-        (size_t)__builtin_popcount(slab->released) * heap->space.backend->page_size;
+    size_t released = bytes_of_pages(heap, slab->released);
+    slabs->released_bytes -= released;
     slabs->count--;
-    if (slab->released) extent->unproven = true;
-    void *start = (void *)extent->range.start;
-    mp_slab_notes *notes;
-    LIST_FOREACH(notes, &slabs->notes, in_slabs) {
-        uintptr_t noted = mp_slab_last_byte(start);
-        atomic_compare_exchange_strong(&mp_slab_note_for(notes, start)->last_byte, &noted, 0);
-    }
-    forget(slab);
-    mp_heap_give(heap, extent);
+    remove_from_bin(slabs, slab);
+    forget_age(slabs, slab);
+    set_map_entries(slab, 0);
+    slab->extent->is_sparse = released > MP_SLAB_SIZE / 4;
+    heap->policy->give(heap, slab->extent, NULL);
+    mp_record_free(&slabs->records, slab);
 }
 
-mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned lane, unsigned size_class,
-                      bool *reused) {
-    unsigned list = lane * MP_CLASSES + size_class;
-    mp_slab *slab = LIST_FIRST(&slabs->with_room[list]);
-    if (!slab && !(slab = create(slabs, heap, list))) return (mp_slot){0};
-    size_t word = 0;
-    while (!slab->free_slots[word]) word++;
-    size_t slot = word * 64 + (size_t)__builtin_ctzll(slab->free_slots[word]);
-    slab->free_slots[word] &= slab->free_slots[word] - 1;
-
-    *reused = slot < slab->first_fresh;
-    if (!*reused) slab->first_fresh = (uint16_t)(slot + 1);
-    if (slab->released) {
-        size_t page_size = heap->space.backend->page_size;
-        unsigned revived = slab->released & mp_slab_pages_under(slab, slot, page_size);
-        slab->released &= (uint16_t)~revived;
-        slabs->released_bytes -= (size_t)__builtin_popcount(revived) * page_size;
-        if (revived) *reused = false;
-    }
-    slab->sweeps_due = SWEEPS_UNTIL_IDLE;
-    slabs->taken_bytes += slab->slot_size;
-    if (++slab->taken == slab->slot_count) {
-        LIST_REMOVE(slab, in_class);
-        LIST_INSERT_HEAD(&slabs->full, slab, in_class);
-    }
-    return (mp_slot){(void *)(slab->extent->range.start + slot * slab->slot_size),
-                     &slab->tags[slot]};
+static two_words words_at(const mp_slab *slab, unsigned word) {
+    return (two_words)slab->free_units[word + 1] << 64 | slab->free_units[word];
 }
 
-void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, mp_slot given) {
-    mp_slab *slab = mp_slab_of(given.address);
-    size_t slot = (size_t)(given.tag - slab->tags);
-    slab->free_slots[slot / 64] |= 1ull << slot % 64;
-    slab->sweeps_due = SWEEPS_UNTIL_IDLE;
-    slabs->taken_bytes -= slab->slot_size;
-    if (slab->taken-- == slab->slot_count) {
-        LIST_REMOVE(slab, in_class);
-        LIST_INSERT_HEAD(&slabs->with_room[slab->list], slab, in_class);
+static void flip(mp_slab *slab, size_t unit, unsigned count) {
+    two_words mask = (((two_words)1 << count) - 1) << unit % 64;
+    slab->free_units[unit / 64] ^= (uint64_t)mask;
+    slab->free_units[unit / 64 + 1] ^= (uint64_t)(mask >> 64);
+}
+
+/* The first unit of a free run that is long enough, or MP_SLAB_UNITS. */
+static size_t find_gap(mp_slab *slab, unsigned count) {
+    for (unsigned tried = 0; tried < MP_SLAB_WORDS; tried++) {
+        unsigned word = (slab->cursor + tried) % MP_SLAB_WORDS;
+        two_words starts = words_at(slab, word); /* of free runs of `length` */
+        for (unsigned length = 1, step; (uint64_t)starts && length < count; length += step) {
+            step = (unsigned)mp_min(length, count - length);
+            starts &= starts >> step;
+        }
+        if (!(uint64_t)starts) continue;
+        slab->cursor = (uint8_t)word;
+        return word * 64 + (size_t)__builtin_ctzll((uint64_t)starts);
     }
-    /* A list keeps its only slab, or one block in a loop would make a slab on every turn. */
-    bool is_alone = LIST_FIRST(&slabs->with_room[slab->list]) == slab && !LIST_NEXT(slab, in_class);
-    if (!slab->taken && !is_alone) dissolve(slabs, heap, slab);
+    return MP_SLAB_UNITS;
+}
+
+/* The length of the free run around a free unit, exact up to MP_MOST_UNITS. */
+static unsigned gap_around(const mp_slab *slab, size_t unit) {
+    unsigned word = (unsigned)(unit / 64), bit = unit % 64;
+    uint64_t below = (uint64_t)(((two_words)slab->free_units[word] << 64 |
+                                 (word ? slab->free_units[word - 1] : 0)) >> bit);
+    uint64_t above = (uint64_t)(words_at(slab, word) >> bit);
+    if (!~below || !~above) return MP_MOST_UNITS;
+    return (unsigned)mp_min((size_t)(__builtin_clzll(~below) + __builtin_ctzll(~above)), MP_MOST_UNITS);
+}
+
+mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reused) {
+    mp_slab *slab;
+    size_t unit;
+    for (;;) {
+        uint64_t bins = slabs->filled_bins >> (units - 1);
+        slab = bins ? MP_ITEM(slabs->bins[units + (unsigned)__builtin_ctzll(bins)].first, mp_slab, in_bin)
+                    : create(slabs, heap);
+        if (!slab) return (mp_slot){0};
+        if ((unit = find_gap(slab, units)) < MP_SLAB_UNITS) break;
+        remove_from_bin(slabs, slab);
+        add_to_bin(slabs, slab, units - 1);
+    }
+    flip(slab, unit, units);
+    uint32_t revived = slab->released & mp_slab_pages_under(unit, units, heap->space.backend->page_size);
+    if (revived) {
+        slab->released &= ~revived;
+        slabs->released_bytes -= bytes_of_pages(heap, revived);
+    }
+    *reused = !revived;
+    slab->taken += (uint16_t)units;
+    slabs->taken_bytes += units * MP_UNIT;
+    note_use(slabs, slab);
+    return (mp_slot){(char *)slab->extent->address + unit * MP_UNIT, &slab->tags[unit]};
+}
+
+void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, void *address, unsigned units) {
+    mp_slab *slab = mp_slab_of(address);
+    size_t unit = (uintptr_t)address % MP_SLAB_SIZE / MP_UNIT;
+    flip(slab, unit, units);
+    slab->taken -= (uint16_t)units;
+    slabs->taken_bytes -= units * MP_UNIT;
+    note_use(slabs, slab);
+    unsigned gap = slab->longest_gap < MP_MOST_UNITS ? gap_around(slab, unit) : 0;
+    if (gap > slab->longest_gap) {
+        remove_from_bin(slabs, slab);
+        add_to_bin(slabs, slab, gap);
+    }
+    /* The only slab with room stays, or one block in a loop would make a slab on every turn. */
+    const mp_list *roomy = &slabs->bins[MP_MOST_UNITS];
+    if (!slab->taken && roomy->first != roomy->last) dissolve(slabs, heap, slab);
 }
 
 static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_slab *slab) {
-    if (!backend->demand_paged) return;
     size_t page_size = backend->page_size, page_count = MP_SLAB_SIZE / page_size;
-    unsigned kept = slab->released;
-    for (size_t slot = 0; slot < slab->slot_count; slot++)
-        if (!(slab->free_slots[slot / 64] >> slot % 64 & 1))
-            kept |= mp_slab_pages_under(slab, slot, page_size);
+    uint32_t kept = slab->released;
+    for (size_t word = 0; word < MP_SLAB_WORDS; word++)
+        if (~slab->free_units[word]) kept |= mp_slab_pages_under(word * 64, 64, page_size);
     uintptr_t start = slab->extent->range.start;
+    mp_range owned = mp_within_segment(slab->extent, mp_outer(slab->extent->range, MP_GRANULE));
     for (size_t first = 0, end; first < page_count; first = end + 1) {
         for (end = first; end < page_count && !(kept >> end & 1);) end++;
         mp_range pages = {start + first * page_size, start + end * page_size};
-        if (first == end || !backend->release(backend, pages, pages)) continue;
-        slab->released |= (uint16_t)((1u << end) - (1u << first));
+        if (first == end || !backend->release(backend, pages, pages, owned)) continue;
+        slab->released |= (uint32_t)((1ull << end) - (1ull << first));
         slabs->released_bytes += mp_length(pages);
     }
 }
 
-bool mp_slabs_sweep(mp_slabs *slabs, mp_heap *heap, bool all) {
-    bool more = false;
-    for (unsigned list = 0; list < MP_SLAB_LISTS; list++) {
-        for (mp_slab *slab = LIST_FIRST(&slabs->with_room[list]), *next; slab; slab = next) {
-            next = LIST_NEXT(slab, in_class);
-            if (!slab->sweeps_due) continue;
-            slab->sweeps_due = all ? 0 : slab->sweeps_due - 1;
-            if (slab->sweeps_due) more = true;
-            else if (slab->taken) release_free_pages(slabs, heap->space.backend, slab);
-            else dissolve(slabs, heap, slab);
-        }
-    }
-    return more;
+bool mp_slabs_shed_oldest(mp_slabs *slabs, mp_heap *heap, uint32_t epoch) {
+    mp_slab *slab = MP_ITEM(slabs->by_age.first, mp_slab, by_age);
+    if (!slab || slab->used_at >= epoch) return false;
+    forget_age(slabs, slab);
+    if (slab->taken) release_free_pages(slabs, heap->space.backend, slab);
+    else dissolve(slabs, heap, slab);
+    return true;
 }
 
 void mp_slabs_destroy(mp_slabs *slabs) {
-    for (unsigned list = 0; list < MP_SLAB_LISTS; list++)
-        while (!LIST_EMPTY(&slabs->with_room[list]))
-            forget(LIST_FIRST(&slabs->with_room[list]));
-    while (!LIST_EMPTY(&slabs->full)) forget(LIST_FIRST(&slabs->full));
+    for (unsigned bin = 0; bin <= MP_MOST_UNITS; bin++)
+        MP_FOR_EACH(mp_slab, slab, &slabs->bins[bin], in_bin) set_map_entries(slab, 0);
+    mp_records_destroy(&slabs->records);
 }

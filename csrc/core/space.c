@@ -1,16 +1,12 @@
 #include "core/space.h"
 
-#include <stdlib.h>
-
-#include "core/sanitizer.h"
-
-#define SMALLEST_HOLE (256 * MP_KIB) /* each one splits a kernel mapping */
+#include "os/sanitizer.h"
 
 enum { MOST_SPARES = 64 };
 
 static void recycle(mp_space *space, mp_extent *record) {
     if (space->spare_count == MOST_SPARES) {
-        free(record);
+        mp_record_free(&space->records, record);
         return;
     }
     record->after = space->spares;
@@ -27,7 +23,7 @@ static mp_extent *take_spare(mp_space *space) {
 
 bool mp_space_restock(mp_space *space) {
     while (space->spare_count < MP_RECORDS_PER_CHANGE) {
-        mp_extent *record = malloc(sizeof *record);
+        mp_extent *record = mp_record_new(&space->records, sizeof *record);
         if (!record) return false;
         recycle(space, record);
     }
@@ -37,14 +33,12 @@ bool mp_space_restock(mp_space *space) {
 static inline void list(mp_space *space, mp_extent *extent, mp_extent_state state) {
     extent->state = state;
     mp_size_index_add(state == MP_CACHED ? &space->cached : &space->vacant, extent);
-    if (state == MP_CACHED && mp_length(mp_space_pages_in(space, extent)))
-        TAILQ_INSERT_TAIL(&space->by_age, extent, by_age);
+    if (mp_space_can_release(space, extent)) mp_list_append(&space->by_age, &extent->by_age);
 }
 
 static inline void unlist(mp_space *space, mp_extent *extent) {
     mp_size_index_remove(extent->state == MP_CACHED ? &space->cached : &space->vacant, extent);
-    if (extent->state == MP_CACHED && mp_length(mp_space_pages_in(space, extent)))
-        TAILQ_REMOVE(&space->by_age, extent, by_age);
+    if (mp_space_can_release(space, extent)) mp_list_remove(&space->by_age, &extent->by_age);
     extent->state = MP_LIVE;
 }
 
@@ -99,163 +93,128 @@ mp_extent *mp_space_settle(mp_space *space, mp_extent *extent, mp_extent_state s
 bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages) {
     if (!mp_space_prepare(space)) return false;
     mp_extent *released = mp_space_carve(space, cached, pages);
-    mp_range vacant = pages;
+    mp_range vacant = pages, owned = mp_within_segment(released, mp_outer(pages, MP_GRANULE));
     if (mp_extent_is(released->before, MP_VACANT)) vacant.start = released->before->range.start;
     if (mp_extent_is(released->after, MP_VACANT)) vacant.end = released->after->range.end;
-    if (!space->backend->release(space->backend, pages, vacant)) {
+    if (!space->backend->release(space->backend, pages, vacant, owned)) {
         mp_space_settle(space, released, MP_CACHED);
         return false;
     }
     /* What remains below was not used, so it stays the first to go. */
-    mp_extent *rest = released->before;
-    if (mp_extent_is(rest, MP_CACHED) && mp_length(mp_space_pages_in(space, rest))) {
-        TAILQ_REMOVE(&space->by_age, rest, by_age);
-        TAILQ_INSERT_HEAD(&space->by_age, rest, by_age);
+    if (mp_space_can_release(space, released->before)) {
+        mp_list_remove(&space->by_age, &released->before->by_age);
+        mp_list_prepend(&space->by_age, &released->before->by_age);
     }
     mp_space_settle(space, released, MP_VACANT);
     return true;
 }
 
 mp_extent *mp_space_reserve(mp_space *space, size_t size) {
-    mp_segment *segment = malloc(sizeof *segment);
-    if (!segment) return NULL;
     const mp_backend *backend = space->backend;
     uintptr_t start =
-        space->solid ? (uintptr_t)backend->allocate(backend, size) : backend->reserve(backend, size);
-    if (!start) {
-        free(segment);
-        return NULL;
-    }
+        space->unmapped ? (uintptr_t)backend->allocate(backend, size) : backend->reserve(backend, size);
+    if (!start) return NULL;
     mp_extent *extent = take_spare(space);
-    *extent = (mp_extent){.range = {start, start + size}, .state = MP_LIVE};
-    *segment = (mp_segment){extent->range, extent, space->segments};
-    space->segments = segment;
+    *extent = (mp_extent){.range = mp_range_at(start, size), .state = MP_LIVE};
+    mp_list_prepend(&space->segments, &extent->in_segments);
     space->reserved += size;
-    if (!space->solid) list(space, extent, MP_VACANT);
+    if (!space->unmapped) list(space, extent, MP_VACANT);
     return extent;
 }
 
-static bool unreserve(mp_space *space, mp_range granules) {
-    mp_unpoison(granules.start, mp_length(granules));
-    if (space->solid) space->backend->deallocate(space->backend, (void *)granules.start);
-    else if (!space->backend->unreserve(space->backend, granules)) return false;
-    space->reserved -= mp_length(granules);
+/* Cuts an extent out of its segment. What lies above becomes another. */
+static void detach(mp_space *space, mp_extent *extent) {
+    if (extent->before) extent->before->after = NULL;
+    else mp_list_remove(&space->segments, &extent->in_segments);
+    if (extent->after) {
+        extent->after->before = NULL;
+        mp_list_prepend(&space->segments, &extent->after->in_segments);
+    }
+    space->reserved -= mp_length(extent->range);
+}
+
+void mp_space_relocate(mp_space *space, mp_extent *live, mp_range range) {
+    detach(space, live);
+    live->before = live->after = NULL;
+    live->range = range;
+    mp_list_prepend(&space->segments, &live->in_segments);
+    space->reserved += mp_length(range);
+}
+
+static bool unreserve(const mp_space *space, mp_range range) {
+    mp_unpoison(range.start, mp_length(range));
+    if (!space->unmapped) return space->backend->unreserve(space->backend, range);
+    space->backend->deallocate(space->backend, (void *)range.start);
     return true;
 }
 
-/* Cuts `hole` out of a segment. What lies above becomes the next segment. */
-static bool punch(mp_space *space, mp_segment *segment, mp_extent *vacant, mp_range hole) {
-    mp_segment *upper = mp_space_prepare(space) ? malloc(sizeof *upper) : NULL;
-    if (!upper || !unreserve(space, hole)) {
-        free(upper);
-        return false;
-    }
-    mp_extent *gone = mp_space_carve(space, vacant, hole);
-    *upper = (mp_segment){{hole.end, segment->range.end}, gone->after, segment->next};
-    *segment = (mp_segment){{segment->range.start, hole.start}, segment->first, upper};
-    if (gone->after) gone->after->before = NULL;
-    if (gone->before) gone->before->after = NULL;
-    else segment->first = NULL;
-    recycle(space, gone);
-    return true;
+/* Returns the bytes of addresses given back. */
+static size_t remove_extent(mp_space *space, mp_extent *free_extent) {
+    size_t size = mp_length(free_extent->range);
+    if (!unreserve(space, free_extent->range)) return 0;
+    unlist(space, free_extent);
+    detach(space, free_extent);
+    recycle(space, free_extent);
+    return size;
 }
 
-size_t mp_space_release_solid_segment(mp_space *space) {
-    for (mp_segment **link = &space->segments, *segment; (segment = *link); link = &segment->next) {
-        if (segment->first->state != MP_CACHED || segment->first->after) continue;
-        size_t size = mp_length(segment->range);
-        unlist(space, segment->first);
-        recycle(space, segment->first);
-        unreserve(space, segment->range);
-        *link = segment->next;
-        free(segment);
-        return size;
-    }
-    return 0;
+static size_t release_whole_segments(mp_space *space, size_t bytes) {
+    size_t released = 0;
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
+        if (released < bytes && first->state == MP_CACHED && !first->after) released += remove_extent(space, first);
+    return released;
 }
 
-void mp_space_give_cache_to(mp_space *space, uint64_t stream) {
-    mp_extent *foreign = NULL; /* unlisted, and so linked like live extents */
-    for (unsigned bin = 0; bin < MP_BINS; bin++) {
-        for (mp_extent *extent = LIST_FIRST(&space->cached.bins[bin]), *next; extent; extent = next) {
-            next = LIST_NEXT(extent, in_bin);
-            if (extent->stream == stream) continue;
-            unlist(space, extent);
-            extent->same_hash = foreign;
-            foreign = extent;
-        }
+size_t mp_space_release_oldest(mp_space *space, size_t bytes) {
+    if (space->unmapped) return bytes ? release_whole_segments(space, bytes) : 0;
+    size_t released = 0;
+    while (released < bytes && space->by_age.first) {
+        mp_extent *oldest = MP_ITEM(space->by_age.first, mp_extent, by_age);
+        mp_range pages = mp_space_pages_in(space, oldest);
+        /* From the top, since blocks are taken from the bottom, and without splitting a huge page. */
+        pages.start = mp_max(pages.start, mp_round_down(mp_excess(pages.end, bytes - released), MP_GRANULE));
+        if (!mp_space_release(space, oldest, pages)) break;
+        released += mp_length(pages);
     }
-    for (mp_extent *next; foreign; foreign = next) {
-        next = foreign->same_hash;
-        foreign->stream = stream;
-        mp_space_settle(space, foreign, MP_CACHED);
-    }
+    return released;
+}
+
+void mp_space_unreserve(mp_space *space, size_t smallest_hole) {
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
+        if (first->state == MP_VACANT && !first->after) remove_extent(space, first);
+    for (unsigned bin = mp_bin_of(smallest_hole); bin < MP_BINS; bin++)
+        MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin) remove_extent(space, hole);
 }
 
 size_t mp_space_count_cached(const mp_space *space) {
     size_t count = 0;
-    const mp_extent *extent;
     for (unsigned bin = 0; bin < MP_BINS; bin++)
-        LIST_FOREACH(extent, &space->cached.bins[bin], in_bin) count++;
+        MP_FOR_EACH(mp_extent, extent, &space->cached.bins[bin], in_bin) count++;
     return count;
 }
 
-void mp_space_unreserve(mp_space *space, bool holes_too) {
-    holes_too &= space->backend->demand_paged;
-    for (mp_segment **link = &space->segments, *segment; (segment = *link);) {
-        for (mp_extent *extent = segment->first; extent; extent = extent->after) {
-            if (extent->after && !holes_too) break;
-            bool is_worth_it = mp_length(extent->range) >= SMALLEST_HOLE || !extent->after;
-            if (extent->state == MP_VACANT && is_worth_it &&
-                punch(space, segment, extent, extent->range))
-                break;
-        }
-        if (segment->first) {
-            link = &segment->next;
-        } else {
-            *link = segment->next;
-            free(segment);
-        }
-    }
-}
-
-bool mp_space_contains(const mp_space *space, uintptr_t address) {
-    for (const mp_segment *segment = space->segments; segment; segment = segment->next)
-        if (segment->range.start <= address && address < segment->range.end) return true;
-    return false;
-}
-
-void mp_space_init(mp_space *space, const mp_backend *backend, bool solid) {
-    space->backend = backend;
-    space->solid = solid;
-    TAILQ_INIT(&space->by_age);
-}
-
-static void free_records(mp_extent *record) {
-    for (mp_extent *next; record; record = next) {
-        next = record->after;
-        free(record);
-    }
+const mp_extent *mp_space_extent_at(const mp_space *space, uintptr_t address) {
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
+        for (const mp_extent *each = first; each && each->range.start <= address; each = each->after)
+            if (address < each->range.end) return each;
+    return NULL;
 }
 
 /* A driver takes back addresses only once they hold no memory. */
-static void release_all(const mp_backend *backend, const mp_segment *segment) {
-    mp_range backed = {segment->range.start, segment->range.start};
-    for (const mp_extent *extent = segment->first; extent; extent = extent->after) {
+static void release_all(const mp_backend *backend, const mp_extent *first) {
+    mp_range backed = {first->range.start, first->range.start};
+    for (const mp_extent *extent = first; extent; extent = extent->after) {
         if (extent->state != MP_VACANT) backed.end = extent->range.end;
         if (extent->state != MP_VACANT && extent->after) continue;
-        if (mp_length(backed)) backend->release(backend, backed, backed);
+        if (mp_length(backed)) backend->release(backend, backed, backed, backed);
         backed.start = extent->range.end;
     }
 }
 
 void mp_space_destroy(mp_space *space) {
-    for (mp_segment *segment = space->segments, *next; segment; segment = next) {
-        next = segment->next;
-        if (!space->solid && !space->backend->demand_paged) release_all(space->backend, segment);
-        unreserve(space, segment->range);
-        free_records(segment->first);
-        free(segment);
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments) {
+        if (!space->unmapped) release_all(space->backend, first);
+        unreserve(space, mp_within_segment(first, (mp_range){0, UINTPTR_MAX}));
     }
-    free_records(space->spares);
+    mp_records_destroy(&space->records);
 }

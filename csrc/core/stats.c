@@ -1,30 +1,39 @@
-/* Reading and resetting statistics, the limit, and the copies and fills that are counted. */
-#include "os/os.h"
+/* Reading and resetting statistics, the limit, and the copies and fills that are counted. Reading
+ * changes nothing. */
 #include "core/thread_cache.h"
+#include "os/os.h"
 
-static void add_memory_figures(mp_stats *stats, mp_pool *pool) {
-    const mp_slabs *slabs = &pool->slabs;
-    mp_pool_collect_freed(pool);
-    stats->reserved_bytes += mp_pool_reserved_bytes(pool);
-    stats->cached_bytes += mp_heap_cached(&pool->heap) + slabs->count * MP_SLAB_SIZE -
-                           slabs->taken_bytes - slabs->released_bytes;
+/* With the ledgers paused. */
+static size_t live_native_bytes(const mp_pool *pool) {
+    size_t bytes = pool->native_bytes;
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+        for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++)
+            if (cache->keys[entry] && cache->blocks[entry]->is_native)
+                bytes -= mp_length(cache->blocks[entry]->range);
+    return bytes;
+}
+
+static void add_memory_figures(mp_stats *stats, const mp_pool *pool) {
+    stats->reserved_bytes += mp_pool_held_bytes(pool) - live_native_bytes(pool);
+    stats->cached_bytes += mp_heap_cached(&pool->heap) + mp_slabs_cached(&pool->slabs);
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+        stats->cached_bytes += cache->allowance - cache->room;
 }
 
 mp_stats mp_pool_stats(mp_pool *pool) {
-    mp_stats memory = {0};
-    pthread_mutex_lock(&pool->lock);
-    add_memory_figures(&memory, pool);
-    mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_tab());
-    pthread_mutex_unlock(&pool->lock);
-    stats.reserved_bytes = memory.reserved_bytes;
-    stats.cached_bytes = memory.cached_bytes;
+    mp_lock(pool);
+    mp_ledgers_pause(mp_own_shard());
+    mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());
+    add_memory_figures(&stats, pool);
+    mp_ledgers_resume(mp_own_shard());
+    mp_unlock(pool);
     return stats;
 }
 
 size_t mp_pool_count_cached(mp_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    mp_lock(pool);
     size_t count = mp_space_count_cached(&pool->heap.space);
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
     return count;
 }
 
@@ -33,79 +42,98 @@ static bool is_on(const mp_pool *pool, const mp_backend *backend) {
 }
 
 static void unlock_pools(const mp_backend *backend, const mp_pool *end) {
-    for (mp_pool *pool = LIST_FIRST(&mp_pools); pool != end; pool = LIST_NEXT(pool, among_pools))
-        if (is_on(pool, backend)) pthread_mutex_unlock(&pool->lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (pool == end) break;
+        if (is_on(pool, backend)) mp_unlock(pool);
+    }
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
-/* Locks the registry and a device's pools. A driver's pool may be waiting for its device, and
- * the device for a host callback that allocates, so nothing is held while waiting for one. */
-static void lock_pools(const mp_backend *backend) {
-    for (mp_pool *pool;; mp_os_yield()) {
-        pthread_mutex_lock(&mp_registry_lock);
-        LIST_FOREACH(pool, &mp_pools, among_pools) {
-            if (!is_on(pool, backend)) continue;
-            if (pool->heap.space.backend->demand_paged) pthread_mutex_lock(&pool->lock);
-            else if (pthread_mutex_trylock(&pool->lock) != 0) break;
+/* A driver's pool may be waiting for its device, and the device for a host callback that
+ * allocates, so nothing is held while waiting for one. */
+static bool try_lock_pools(const mp_backend *backend) {
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!is_on(pool, backend)) continue;
+        if (pool->heap.policy->is_local) {
+            mp_lock(pool);
+        } else if (!mp_try_lock(pool)) {
+            unlock_pools(backend, pool);
+            return false;
         }
-        if (!pool) return;
-        unlock_pools(backend, pool);
     }
+    return true;
+}
+
+/* Locks the registry and a device's pools. */
+static void lock_pools(const mp_backend *backend) {
+    while (!try_lock_pools(backend)) mp_os_yield();
 }
 
 /* The pools stay locked until the ledger is read, so that the figures are of one moment. */
 mp_stats mp_device_stats(const mp_backend *backend) {
-    mp_stats memory = {0}, stats = {0};
     mp_ledger *ledger = mp_ledger_of(backend);
-    mp_pool *pool;
     lock_pools(backend);
-    LIST_FOREACH(pool, &mp_pools, among_pools)
-        if (is_on(pool, backend)) add_memory_figures(&memory, pool);
-    if (ledger) stats = mp_ledger_read(ledger, mp_own_tab());
+    mp_ledgers_pause(mp_own_shard());
+    mp_stats stats = ledger ? mp_ledger_read(ledger, mp_own_shard()) : (mp_stats){0};
+    MP_FOR_EACH_POOL(pool)
+        if (is_on(pool, backend)) add_memory_figures(&stats, pool);
+    mp_ledgers_resume(mp_own_shard());
     unlock_pools(backend, NULL);
-    stats.reserved_bytes = memory.reserved_bytes;
-    stats.cached_bytes = memory.cached_bytes;
     return stats;
 }
 
 size_t mp_device_reserved_bytes(const mp_backend *backend) {
     size_t reserved = 0;
-    mp_pool *pool;
     lock_pools(backend);
-    LIST_FOREACH(pool, &mp_pools, among_pools)
-        if (is_on(pool, backend)) reserved += mp_pool_reserved_bytes(pool);
+    MP_FOR_EACH_POOL(pool)
+        if (is_on(pool, backend)) reserved += mp_pool_held_bytes(pool) - pool->native_bytes;
     unlock_pools(backend, NULL);
     return reserved;
 }
 
-void mp_pool_reset_stats(mp_pool *pool) { mp_ledger_reset(&pool->ledger, mp_own_tab()); }
+size_t mp_native_bytes(void) {
+    size_t bytes = 0;
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->heap.policy->is_local) continue;
+        mp_lock(pool);
+        mp_ledgers_pause(mp_own_shard());
+        bytes += live_native_bytes(pool);
+        mp_ledgers_resume(mp_own_shard());
+        mp_unlock(pool);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+    return bytes;
+}
+
+void mp_pool_reset_stats(mp_pool *pool) { mp_ledger_reset(&pool->ledger, mp_own_shard()); }
 
 void mp_reset_all_stats(void) {
-    mp_pool *pool;
     pthread_mutex_lock(&mp_registry_lock);
-    LIST_FOREACH(pool, &mp_pools, among_pools) mp_pool_reset_stats(pool);
-    mp_ledgers_reset_devices(mp_own_tab());
+    MP_FOR_EACH_POOL(pool) mp_pool_reset_stats(pool);
+    mp_ledgers_reset_devices(mp_own_shard());
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
 size_t mp_pool_limit(mp_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    mp_lock(pool);
     size_t limit = pool->ledger.limit;
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
     return limit;
 }
 
 void mp_pool_set_limit(mp_pool *pool, size_t limit) {
-    pthread_mutex_lock(&pool->lock);
-    mp_ledger_set_limit(&pool->ledger, mp_own_tab(), pool->lost_to_fork ? 0 : limit);
-    pool->heap.ceiling = limit;
+    mp_lock(pool);
+    mp_ledger_set_limit(&pool->ledger, mp_own_shard(), pool->lost_to_fork ? 0 : limit);
+    pool->heap.limit = limit;
     /* Whoever lowers a limit wants the memory back. */
-    if (mp_heap_committed(&pool->heap) > limit) mp_pool_trim_locked(pool);
-    pthread_mutex_unlock(&pool->lock);
+    if (mp_heap_committed(&pool->heap) - pool->native_bytes > limit) mp_pool_trim_locked(pool, false);
+    mp_unlock(pool);
 }
 
 void mp_count_transfers(const mp_backend *backend, mp_pool *pool, size_t copies, size_t fills) {
     mp_ledger *ledger = pool ? &pool->ledger : mp_ledger_of(backend);
     mp_stats change = {.memcpy_count = copies, .memset_count = fills};
-    if (ledger) mp_ledger_record(ledger, mp_own_tab(), &change);
+    if (ledger) mp_ledger_record(ledger, mp_own_shard(), &change);
 }

@@ -3,26 +3,21 @@
 #ifndef MP_STEPS_H
 #define MP_STEPS_H
 
-#include "device/driver_heap.h"
-#include "host/janitor.h"
-#include "core/sanitizer.h"
-#include "core/thread_cache.h"
+#include <string.h>
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-#define NEVER_INLINE __attribute__((noinline))
+#include "core/thread_cache.h"
+#include "os/sanitizer.h"
 
 /* A block that has been found, or made but not yet counted. */
 typedef struct {
     char *address; /* NULL if there is none */
     size_t size;
-    uint16_t *tag;     /* of a slot */
-    mp_extent *extent; /* of a heap block */
-    mp_range fresh;    /* of a new block: the part that reads as zero */
-    bool reused;
+    uint16_t *tag; /* of a slot */
+    mp_block made; /* of a slot, only `reused` is set */
 } block;
 
-extern __attribute__((visibility("hidden"))) _Atomic(const mp_observer *) mp_current_observer;
+/* Sequentially consistent, which also publishes the table that it points to. */
+extern MP_HIDDEN _Atomic(const mp_observer *) mp_current_observer;
 
 /* With no lock held. A NULL address is a refusal. */
 static inline void report_allocation(mp_pool *pool, void *address, size_t size) {
@@ -34,159 +29,151 @@ static inline void report_allocation(mp_pool *pool, void *address, size_t size) 
 
 static inline void report_free(mp_pool *pool, void *address) {
     const mp_observer *observer = mp_current_observer;
-    if (!LIKELY(!observer)) observer->freed(pool->heap.space.backend, address);
+    if (!MP_LIKELY(!observer)) observer->freed(pool->heap.space.backend, address);
 }
 
-/* Operands whose addresses agree in their low bits compete for the same cache sets, and make
- * loads wait for unrelated stores. Padding sets neighbours well apart within a page. It depends
- * on the size alone, so that a freed block fits the next of its kind exactly. */
-static inline size_t padded_size(size_t size) {
-    enum { PAGE = 4096, STAGGER = 13 * 64 };
-    if (size < 16 * PAGE) return mp_round_up(mp_max(size, 1), MP_ALIGNMENT);
-    return size + (STAGGER - size) % PAGE;
+/* The calling thread's cache, if it is open for this pool. Needs the pool's lock, to stay so. */
+static MP_ALWAYS_INLINE mp_thread_cache *own_cache(mp_pool *pool) {
+    mp_thread_cache *cache = mp_this_thread.cache;
+    return cache && cache->shard.ledger == &pool->ledger ? cache : NULL;
 }
 
-/* Takes the pool's lock. Returns the thread's tab, which may be closed or another pool's, or NULL.
- * A device's pool leaves the tab to the host's, whose calls are far more frequent. */
-static ALWAYS_INLINE mp_tab *enter(mp_pool *pool) {
-    mp_thread *thread = &mp_this_thread;
-    if (!(thread->cache && thread->cache->tab.ledger == &pool->ledger) &&
-        !pool->heap.space.backend->await && ++thread->calls_without_tab >= MP_CALLS_BEFORE_TAB)
+/* Takes the pool's lock, and first gives a thread that keeps coming here a cache. */
+static MP_ALWAYS_INLINE void enter(mp_pool *pool) {
+    if (!own_cache(pool) && pool->finds_without_lock &&
+        ++mp_this_thread.calls_without_shard >= MP_CALLS_BEFORE_SHARD)
         mp_thread_cache_attach(pool);
-    pthread_mutex_lock(&pool->lock);
-    return thread->cache ? &thread->cache->tab : NULL;
+    mp_lock(pool);
 }
 
-static ALWAYS_INLINE void leave(mp_pool *pool) {
-    bool was_watched = pool->watched;
-    pool->watched = pool->called = true;
-    pthread_mutex_unlock(&pool->lock);
-    if (LIKELY(was_watched) || !pool->heap.space.backend->demand_paged) return;
-    pthread_mutex_lock(&mp_registry_lock);
-    mp_service_start(&mp_janitor);
-    pthread_mutex_unlock(&mp_registry_lock);
+static MP_ALWAYS_INLINE void leave_after(mp_pool *pool, mp_occasion occasion) {
+    bool needs_tending = pool->heap.needs_tending;
+    pool->called = true;
+    mp_unlock(pool);
+    if (!MP_LIKELY(!needs_tending)) pool->heap.policy->tend(pool, occasion);
 }
 
-static ALWAYS_INLINE bool admits(mp_pool *pool, mp_tab *tab, size_t more) {
-    return LIKELY(pool->ledger.limit == MP_NO_LIMIT) || mp_ledger_admits(&pool->ledger, tab, more);
+static MP_ALWAYS_INLINE void leave(mp_pool *pool) { leave_after(pool, MP_ARRAY_CALL); }
+
+static MP_ALWAYS_INLINE bool admits(mp_pool *pool, size_t more) {
+    return MP_LIKELY(pool->ledger.limit == MP_NO_LIMIT) ||
+           mp_ledger_admits(&pool->ledger, mp_own_shard(), more);
 }
 
-static ALWAYS_INLINE void set_size(block *found, size_t size) {
+static MP_ALWAYS_INLINE void set_size(block *found, size_t size) {
     if (found->tag) *found->tag = (uint16_t)(size + 1);
-    else found->extent->requested = size;
+    else found->made.extent->requested = size;
     found->size = size;
     mp_unpoison(found->address, size);
 }
 
-static ALWAYS_INLINE block take_slot(mp_pool *pool, mp_tab *tab, size_t size) {
-    unsigned size_class = mp_class_of(size);
-    mp_thread_cache *cache = (mp_thread_cache *)tab;
-    bool reused = true;
-    mp_slot slot = tab && tab->ledger == &pool->ledger && cache->counts[size_class]
-                       ? cache->slots[size_class][--cache->counts[size_class]]
-                       : mp_slabs_take(&pool->slabs, &pool->heap, mp_thread_number() % MP_LANES,
-                                       size_class, &reused);
-    return (block){.address = slot.address, .tag = slot.tag, .reused = reused};
-}
+/* As the heap takes new memory, the free pages among small blocks make way for it. */
+MP_HIDDEN void mp_shed_slabs(mp_pool *pool, size_t bytes);
 
-static ALWAYS_INLINE block block_of(mp_block taken) {
-    if (!taken.extent) return (block){0};
-    return (block){.address = (char *)taken.extent->range.start,
-                   .extent = taken.extent,
-                   .fresh = taken.fresh,
-                   .reused = taken.reused};
-}
-
-static ALWAYS_INLINE block take_extent(mp_pool *pool, mp_shape wanted, mp_purpose purpose,
-                                       const mp_stream *stream, bool may_wait) {
-    if (!stream) {
-        wanted.size = padded_size(wanted.size);
-        return block_of(mp_heap_take(&pool->heap, wanted, purpose));
+static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
+    block taken = {0};
+    if (demand->size <= MP_SMALL_MAX && demand->alignment == MP_ALIGNMENT && !demand->native &&
+        pool->heap.policy->is_local) {
+        unsigned units = mp_units_for(demand->size);
+        mp_thread_cache *cache = own_cache(pool);
+        taken.made.reused = true;
+        mp_slot slot = cache && cache->counts[units]
+                           ? mp_thread_cache_take_slot(cache, units)
+                           : mp_slabs_take(&pool->slabs, &pool->heap, units, &taken.made.reused);
+        taken.address = slot.address;
+        taken.tag = slot.tag;
+    } else if ((taken.made = pool->heap.policy->take(&pool->heap, demand)).extent) {
+        taken.address = taken.made.extent->address;
+        if (demand->native) pool->native_bytes += mp_length(taken.made.extent->range);
+        if (!taken.made.reused) mp_shed_slabs(pool, mp_length(taken.made.fresh));
     }
-    if (!mp_space_prepare(&pool->heap.space)) return (block){0};
-    wanted.size = mp_round_up(mp_max(wanted.size, 1), MP_DEVICE_ALIGNMENT);
-    return block_of(mp_driver_heap_take(&pool->heap, wanted, stream, may_wait));
+    if (MP_LIKELY(taken.address)) set_size(&taken, demand->size);
+    return taken;
 }
 
 /* Makes a block that adds `growth` to the pool's usage. The lock is dropped if the system
  * refuses at first, so that every pool can give up its cache. */
-static ALWAYS_INLINE block take(mp_pool *pool, mp_tab *tab, mp_shape wanted, mp_purpose purpose,
-                                size_t growth, const mp_stream *stream) {
-    bool is_small = wanted.size <= MP_SMALL_MAX && wanted.alignment == MP_ALIGNMENT;
-    for (bool trimmed = false; wanted.size <= MP_MAX_SIZE && admits(pool, tab, growth);) {
-        block made = is_small ? take_slot(pool, tab, wanted.size) : take_extent(pool, wanted, purpose, stream, true);
-        if (LIKELY(made.address)) {
-            set_size(&made, wanted.size);
-            return made;
-        }
+static MP_ALWAYS_INLINE block take(mp_pool *pool, const mp_demand *demand, size_t growth) {
+    for (bool trimmed = false; demand->size <= MP_MAX_SIZE && (demand->native || admits(pool, growth));) {
+        block taken = try_take(pool, demand);
+        if (MP_LIKELY(taken.address)) return taken;
         if (trimmed) break;
-        pthread_mutex_unlock(&pool->lock);
+        mp_unlock(pool);
         mp_trim_pools(pool->heap.space.backend);
-        pthread_mutex_lock(&pool->lock);
+        mp_lock(pool);
         trimmed = true;
     }
-    mp_ledger_record(&pool->ledger, tab, &(mp_stats){.failure_count = 1});
     return (block){0};
 }
 
-static ALWAYS_INLINE void give(mp_pool *pool, mp_tab *tab, const block *dead) {
-    mp_poison(dead->address, dead->size);
-    if (dead->extent) {
-        mp_thread_cache_forget(dead->extent);
-        mp_heap_give(&pool->heap, dead->extent);
-        return;
-    }
-    mp_slot slot = {dead->address, dead->tag};
-    *slot.tag = 0;
-    if (!tab || tab->ledger != &pool->ledger) {
-        mp_slabs_give(&pool->slabs, &pool->heap, slot);
-        return;
-    }
-    mp_thread_cache *cache = (mp_thread_cache *)tab;
-    unsigned size_class = mp_slab_of(slot.address)->size_class;
-    if (cache->counts[size_class] == MP_CACHED_SLOTS)
-        mp_thread_cache_spill(pool, cache, size_class, MP_CACHED_SLOTS / 2);
-    cache->slots[size_class][cache->counts[size_class]++] = slot;
+/* With no lock held. */
+static MP_ALWAYS_INLINE void *prepare(mp_pool *pool, const block *taken, const mp_demand *demand) {
+    if (taken->made.extent) pool->heap.policy->prepare(&taken->made, demand);
+    else if (taken->address && demand->zeroed) memset(taken->address, 0, taken->size);
+    return taken->address;
 }
 
-static ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *found) {
+static MP_ALWAYS_INLINE void give(mp_pool *pool, const block *dead, const mp_stream *stream) {
+    mp_poison(dead->address, dead->size);
+    if (dead->tag) mp_give_slot(pool, own_cache(pool), (mp_slot){dead->address, dead->tag}, mp_units_for(dead->size));
+    else mp_give_block(pool, own_cache(pool), dead->made.extent, stream);
+}
+
+static MP_ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *found) {
     mp_slab *slab = mp_slab_of(address);
     *found = (block){.address = address};
     if (slab) {
         if (slab->owner != &pool->slabs) return MP_FOREIGN;
-        found->tag = mp_slab_live_tag(slab->tags, slab->reciprocal, slab->slot_size, address);
-        if (!found->tag) return MP_NOT_LIVE;
+        if (!(found->tag = mp_slab_live_tag(slab, address))) return MP_NOT_LIVE;
         found->size = *found->tag - 1u;
         return MP_OK;
     }
-    if (!(found->extent = mp_block_table_find(&pool->heap.blocks, (uintptr_t)address)))
-        return mp_space_contains(&pool->heap.space, (uintptr_t)address) ? MP_NOT_LIVE : MP_FOREIGN;
-    found->size = found->extent->requested;
-    return found->size == MP_PARKED ? MP_NOT_LIVE : MP_OK;
+    mp_extent *extent = found->made.extent = pool->heap.policy->find(&pool->heap, address);
+    /* To an array's allocator, what malloc gave is foreign even if it came from here. */
+    if (!extent || extent->is_native) return MP_FOREIGN;
+    found->size = extent->requested;
+    return found->size == MP_IN_THREAD_CACHE || extent->address != address ? MP_NOT_LIVE : MP_OK;
 }
 
-static ALWAYS_INLINE void count_allocation(mp_pool *pool, mp_tab *tab, const block *made,
-                                           bool filled) {
-    if (tab && made->reused) {
-        bool counted = mp_tab_enter(tab, &pool->ledger) && tab->credit >= made->size;
-        if (counted) mp_tab_spend(tab, made->size, filled);
-        mp_tab_leave(tab);
-        if (counted) return;
-    }
-    mp_ledger_record(&pool->ledger, tab,
-                     &(mp_stats){.allocation_count = 1, .total_allocated = made->size,
-                                 .reuse_count = made->reused, .memset_count = filled});
+static inline void count_failure(mp_pool *pool) {
+    mp_ledger_record(&pool->ledger, mp_own_shard(), &(mp_stats){.failure_count = 1});
 }
 
-static ALWAYS_INLINE void count_free(mp_pool *pool, mp_tab *tab, size_t size) {
-    if (tab) {
-        bool counted = mp_tab_enter(tab, &pool->ledger);
-        if (counted) mp_tab_refund(tab, size);
-        mp_tab_leave(tab);
+static MP_ALWAYS_INLINE void count_allocation(mp_pool *pool, const block *taken, bool filled) {
+    mp_shard *shard = mp_own_shard();
+    if (shard && taken->made.reused) {
+        bool counted = mp_shard_enter(shard, &pool->ledger) && shard->credit >= taken->size;
+        if (counted) mp_shard_spend(shard, taken->size, filled);
+        mp_shard_leave(shard);
         if (counted) return;
     }
-    mp_ledger_record(&pool->ledger, tab,
-                     &(mp_stats){.deallocation_count = 1, .total_deallocated = size});
+    mp_ledger_record(&pool->ledger, shard,
+                     &(mp_stats){.allocation_count = 1, .total_allocated = taken->size,
+                                 .reuse_count = taken->made.reused, .memset_count = filled});
+}
+
+static MP_ALWAYS_INLINE void count_free(mp_pool *pool, size_t size) {
+    mp_shard *shard = mp_own_shard();
+    if (shard) {
+        bool counted = mp_shard_enter(shard, &pool->ledger);
+        if (counted) mp_shard_refund(shard, size);
+        mp_shard_leave(shard);
+        if (counted) return;
+    }
+    mp_ledger_record(&pool->ledger, shard, &(mp_stats){.deallocation_count = 1, .total_deallocated = size});
+}
+
+/* Copies a block into a new one and frees it, dropping the lock meanwhile. */
+static inline void replace(mp_pool *pool, block *old, const block *taken, const mp_demand *demand) {
+    size_t kept = mp_min(old->size, taken->size), uncounted = demand->native ? 0 : old->size;
+    pool->uncounted_bytes += uncounted;
+    mp_unlock(pool);
+    prepare(pool, taken, demand);
+    if (old->tag || taken->tag) memcpy(taken->address, old->address, kept);
+    else pool->heap.policy->copy(&taken->made, old->made.extent, kept);
+    mp_lock(pool);
+    pool->uncounted_bytes -= uncounted;
+    give(pool, old, NULL);
 }
 
 #endif

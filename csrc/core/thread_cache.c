@@ -3,96 +3,113 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/janitor.h"
+#define BUDGET (2 * MP_MIB) /* and a 64th of the bytes in use */
+#define ALLOWANCE_STEP (16 * MP_KIB)
 
-MP_FAST_THREAD_LOCAL mp_thread mp_this_thread;
+/* After this many, the budget is taken back from threads that may be idle. */
+enum { MOST_DENIALS = 4096 };
+
+MP_THREAD_LOCAL mp_thread mp_this_thread;
 
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
 /* Gives back the `count` oldest slots. */
-void mp_thread_cache_spill(mp_pool *pool, mp_thread_cache *cache, unsigned size_class,
-                           unsigned count) {
-    mp_slot *slots = cache->slots[size_class];
-    for (unsigned i = 0; i < count; i++) mp_slabs_give(&pool->slabs, &pool->heap, slots[i]);
-    cache->counts[size_class] -= (uint8_t)count;
-    memmove(slots, slots + count, cache->counts[size_class] * sizeof *slots);
+static void spill(mp_pool *pool, mp_thread_cache *cache, unsigned units, unsigned count) {
+    mp_slot *slots = cache->slots[units];
+    for (unsigned i = 0; i < count; i++) mp_slabs_give(&pool->slabs, &pool->heap, slots[i].address, units);
+    cache->room += count * units * MP_UNIT;
+    cache->counts[units] -= (uint8_t)count;
+    memmove(slots, slots + count, cache->counts[units] * sizeof *slots);
 }
 
-unsigned mp_thread_number(void) {
-    static atomic_uint threads;
-    if (!mp_this_thread.number) mp_this_thread.number = ++threads;
-    return mp_this_thread.number;
-}
-
-static void drop_recent(mp_pool *pool, mp_recent_blocks *recent, unsigned entry) {
-    if (!recent->addresses[entry]) return;
-    mp_thread_cache_forget(recent->extents[entry]);
-    if (recent->parked_sizes[entry]) mp_heap_give(&pool->heap, recent->extents[entry]);
-    recent->parked_sizes[entry] = 0;
-}
-
-void mp_thread_cache_remember(mp_pool *pool, mp_thread_cache *cache, mp_extent *block) {
-    mp_recent_blocks *recent = &cache->recent;
-    unsigned entry = recent->next++ % MP_RECENT_BLOCKS;
-    drop_recent(pool, recent, entry);
-    recent->extents[entry] = block;
-    block->recent = &recent->addresses[entry];
-    atomic_store_explicit(block->recent, (void *)block->range.start, memory_order_relaxed);
+static void evict(mp_pool *pool, mp_thread_cache *cache, unsigned entry) {
+    if (!cache->keys[entry]) return;
+    mp_extent *block = cache->blocks[entry];
+    block->requested = mp_round_down(cache->keys[entry], MP_ALIGNMENT);
+    cache->keys[entry] = 0;
+    cache->room += mp_length(block->range);
+    mp_give_block(pool, NULL, block, NULL);
 }
 
 static void empty(mp_pool *pool, mp_thread_cache *cache) {
-    for (unsigned entry = 0; entry < MP_RECENT_BLOCKS; entry++)
-        drop_recent(pool, &cache->recent, entry);
-    for (unsigned size_class = 0; size_class < MP_CLASSES; size_class++)
-        if (cache->counts[size_class])
-            mp_thread_cache_spill(pool, cache, size_class, cache->counts[size_class]);
+    for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++) evict(pool, cache, entry);
+    for (unsigned units = 1; units <= MP_MOST_UNITS; units++)
+        if (cache->counts[units]) spill(pool, cache, units, cache->counts[units]);
+    pool->thread_cache_bytes -= cache->allowance;
+    cache->allowance = cache->room = 0;
 }
 
 void mp_thread_caches_flush(mp_pool *pool) {
-    if (LIST_EMPTY(&pool->thread_caches)) return;
-    mp_ledgers_close_tabs(mp_own_tab());
-    mp_thread_cache *cache;
-    LIST_FOREACH(cache, &pool->thread_caches, in_pool) empty(pool, cache);
+    if (!pool->thread_caches.first) return;
+    mp_ledgers_close_shards(mp_own_shard());
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool) empty(pool, cache);
+    pool->allowances_denied = 0;
 }
 
-static void link_cache(mp_thread_cache *cache, mp_pool *pool) {
-    for (int note = 0; note < MP_SLAB_NOTES; note++) cache->notes.entries[note].last_byte = 0;
-    LIST_INSERT_HEAD(&pool->slabs.notes, &cache->notes, in_slabs);
-    LIST_INSERT_HEAD(&pool->thread_caches, cache, in_pool);
-    cache->pool = pool;
+static bool make_room(mp_pool *pool, mp_thread_cache *cache, size_t bytes) {
+    size_t more = mp_round_up(mp_excess(bytes, cache->room), ALLOWANCE_STEP);
+    if (more && pool->thread_cache_bytes + more > BUDGET + pool->heap.used / 64) {
+        bool holds_little = cache->allowance < pool->thread_cache_bytes / 2;
+        if (holds_little && ++pool->allowances_denied == MOST_DENIALS) mp_thread_caches_flush(pool);
+        return false;
+    }
+    pool->thread_cache_bytes += more;
+    cache->allowance += more;
+    cache->room += more;
+    return true;
+}
+
+void mp_give_slot(mp_pool *pool, mp_thread_cache *cache, mp_slot slot, unsigned units) {
+    if (cache && cache->counts[units] == MP_CACHED_SLOTS) spill(pool, cache, units, MP_CACHED_SLOTS / 2);
+    if (cache && make_room(pool, cache, units * MP_UNIT) && mp_thread_cache_keep_slot(cache, slot, units))
+        return;
+    *slot.tag = 0;
+    mp_slabs_give(&pool->slabs, &pool->heap, slot.address, units);
+}
+
+void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block, const mp_stream *stream) {
+    if (cache && mp_is_cacheable(block)) {
+        if (make_room(pool, cache, mp_length(block->range)) && mp_thread_cache_keep_block(cache, block))
+            return;
+        /* So that sizes no longer wanted leave in time. */
+        evict(pool, cache, cache->next_evicted++ % MP_CACHED_BLOCKS);
+    }
+    if (block->is_native) pool->native_bytes -= mp_length(block->range);
+    pool->heap.policy->give(&pool->heap, block, stream);
 }
 
 static void unlink_cache(mp_thread_cache *cache) {
-    LIST_REMOVE(&cache->notes, in_slabs);
-    LIST_REMOVE(cache, in_pool);
+    mp_list_remove(&cache->pool->thread_caches, &cache->in_pool);
     cache->pool = NULL;
 }
 
 void mp_thread_caches_detach(mp_pool *pool, bool threads_are_gone) {
     mp_thread_caches_flush(pool);
-    for (mp_thread_cache *cache; (cache = LIST_FIRST(&pool->thread_caches));) {
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool) {
         unlink_cache(cache);
         if (threads_are_gone && cache != mp_this_thread.cache) free(cache);
     }
 }
 
-/* With the registry's lock held. The pool is still watched if any slot comes back. */
+/* With the registry's lock held. */
 static void detach_own(mp_thread_cache *cache) {
     mp_pool *pool = cache->pool;
     if (!pool) return;
-    pthread_mutex_lock(&pool->lock);
-    mp_ledgers_close_own_tab(&cache->tab);
+    mp_lock(pool);
+    mp_ledgers_close_own_shard(&cache->shard);
     empty(pool, cache);
     unlink_cache(cache);
-    pthread_mutex_unlock(&pool->lock);
+    mp_unlock(pool);
 }
 
+/* Later destructors may still allocate, and then go without a cache. */
 static void on_thread_exit(void *cache) {
     pthread_mutex_lock(&mp_registry_lock);
     detach_own(cache);
     pthread_mutex_unlock(&mp_registry_lock);
-    mp_this_thread = (mp_thread){0};
+    mp_this_thread.cache = NULL;
+    mp_this_thread.is_exiting = true;
     free(cache);
 }
 
@@ -103,7 +120,7 @@ void mp_thread_caches_initialize(void) {
 /* Aligned, so that no two threads' caches share a cache line. */
 static mp_thread_cache *create(void) {
     size_t size = mp_round_up(sizeof(mp_thread_cache), 128);
-    mp_thread_cache *cache = has_exit_key ? aligned_alloc(128, size) : NULL;
+    mp_thread_cache *cache = has_exit_key && !mp_this_thread.is_exiting ? aligned_alloc(128, size) : NULL;
     if (!cache) return NULL;
     memset(cache, 0, offsetof(mp_thread_cache, slots));
     if (pthread_setspecific(exit_key, cache) == 0) return cache;
@@ -113,17 +130,16 @@ static mp_thread_cache *create(void) {
 
 void mp_thread_cache_attach(mp_pool *pool) {
     mp_thread *thread = &mp_this_thread;
-    thread->calls_without_tab = 0;
+    thread->calls_without_shard = 0;
     if (!thread->cache && !(thread->cache = create())) return;
     mp_thread_cache *cache = thread->cache;
-    /* The janitor may hold this for long, and a tab is never needed. */
+    /* A cache is never needed, so never waited for. */
     if (pthread_mutex_trylock(&mp_registry_lock) != 0) return;
     if (cache->pool != pool) detach_own(cache);
-    pthread_mutex_lock(&pool->lock);
-    if (!cache->pool) link_cache(cache, pool);
-    mp_ledger_open_tab(&pool->ledger, &cache->tab);
-    pool->watched = true;
-    pthread_mutex_unlock(&pool->lock);
-    if (pool->heap.space.backend->demand_paged) mp_service_start(&mp_janitor);
+    mp_lock(pool);
+    if (!cache->pool) mp_list_prepend(&pool->thread_caches, &cache->in_pool);
+    cache->pool = pool;
+    mp_ledger_open_shard(&pool->ledger, &cache->shard);
+    mp_unlock(pool);
     pthread_mutex_unlock(&mp_registry_lock);
 }

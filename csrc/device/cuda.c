@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "device/cuda_streams.h"
+#include "device/driver_heap.h"
 #include "os/os.h"
 
 enum { MOST_DEVICES = 64 };
@@ -130,7 +131,7 @@ static bool commit(const mp_backend *backend, mp_range granules) {
     return usable;
 }
 
-static bool release(const mp_backend *backend, mp_range granules, mp_range vacant) {
+static bool release(const mp_backend *backend, mp_range granules, mp_range vacant, mp_range owned) {
     const mp_cuda *device = (const mp_cuda *)backend;
     mp_cuda_scope scope;
     if (!wait_for_users(backend) || !mp_cuda_enter(device, &scope)) return false;
@@ -181,7 +182,7 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
     }
     device->driver = driver;
     device->backend = (mp_backend){
-        .page_size = MP_GRANULE, .memory_size = memory_size,
+        .policy = &mp_driver_policy, .page_size = MP_GRANULE, .memory_size = memory_size,
         .allocate = allocate, .deallocate = deallocate,
         .unreserve = unreserve, .address_limit = address_limit, .release = release,
         .commit = commit, .available = available,
@@ -210,7 +211,8 @@ const mp_backend *mp_pinned_backend(int ordinal, const char **reason) {
     mp_cuda *made = pinned ? NULL : malloc(sizeof *made);
     if (made) {
         *made = (mp_cuda){
-            .backend = {.page_size = mp_os_page_size(), .memory_size = mp_os_memory_size(),
+            .backend = {.policy = &mp_driver_policy,
+                        .page_size = mp_os_page_size(), .memory_size = mp_os_memory_size(),
                         .allocate = allocate_pinned, .deallocate = deallocate_pinned},
             .driver = device->driver, .context = device->context};
         pinned = made;

@@ -2,41 +2,36 @@
 #include "core/steps.h"
 
 void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream) {
-    mp_shape shape = {size, mp_max(alignment, MP_DEVICE_ALIGNMENT), 0, stream->id};
-    mp_tab *tab = enter(pool);
-    block made = take(pool, tab, shape, MP_FOR_ANYTHING, size, stream);
-    if (made.address) count_allocation(pool, tab, &made, false);
-    leave(pool);
-    report_allocation(pool, made.address, size);
-    return made.address;
+    mp_demand demand = {size, mp_max(alignment, MP_DEVICE_ALIGNMENT), .stream = stream};
+    mp_lock(pool);
+    block taken = take(pool, &demand, size);
+    if (taken.address) count_allocation(pool, &taken, false);
+    else count_failure(pool);
+    mp_unlock(pool);
+    report_allocation(pool, taken.address, size);
+    return taken.address;
 }
 
 void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream) {
-    mp_shape shape = {size, MP_DEVICE_ALIGNMENT, 0, stream->id};
-    mp_tab *tab = mp_own_tab();
-    if (size > MP_MAX_SIZE || pthread_mutex_trylock(&pool->lock) != 0) return NULL;
-    block made = {0};
-    if (admits(pool, tab, size)) made = take_extent(pool, shape, MP_FOR_ANYTHING, stream, false);
-    if (made.address) {
-        set_size(&made, size);
-        count_allocation(pool, tab, &made, false);
-    }
-    leave(pool);
-    if (made.address) report_allocation(pool, made.address, size);
-    return made.address;
+    mp_demand demand = {size, MP_DEVICE_ALIGNMENT, .must_not_wait = true, .stream = stream};
+    if (size > MP_MAX_SIZE || !mp_try_lock(pool)) return NULL;
+    block taken = admits(pool, size) ? try_take(pool, &demand) : (block){0};
+    if (taken.address) count_allocation(pool, &taken, false);
+    mp_unlock(pool);
+    if (taken.address) report_allocation(pool, taken.address, size);
+    return taken.address;
 }
 
 mp_status mp_free_on(mp_pool *pool, void *address, const mp_stream *stream, bool may_wait) {
     report_free(pool, address);
-    mp_tab *tab = mp_own_tab();
-    if (may_wait) pthread_mutex_lock(&pool->lock);
-    else if (pthread_mutex_trylock(&pool->lock) != 0) return MP_BUSY;
+    if (may_wait) mp_lock(pool);
+    else if (!mp_try_lock(pool)) return MP_BUSY;
     block dead;
     mp_status status = find(pool, address, &dead);
     if (status == MP_OK) {
-        mp_driver_heap_give(&pool->heap, dead.extent, stream);
-        count_free(pool, tab, dead.size);
+        give(pool, &dead, stream);
+        count_free(pool, dead.size);
     }
-    leave(pool);
+    mp_unlock(pool);
     return status;
 }

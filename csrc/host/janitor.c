@@ -1,88 +1,137 @@
 #include "host/janitor.h"
 
-#include "os/os.h"
 #include "core/thread_cache.h"
+#include "host/host_heap.h"
+#include "host/prefault.h"
+#include "os/os.h"
 
 /* Memory goes back at the second sweep after its last use, and a small block at the third. */
 #define SWEEP_NS 1500000000L
 #define TICK_NS 25000000L
-#define SLICE (32 * MP_MIB) /* released per hold of a pool's lock */
-#define PRESSURE_MARGIN (8 * MP_MIB)
+/* The janitor holds no lock for much longer than a stint, and then rests so that others get it. */
+#define STINT_NS 1000000L
+#define REST_NS 100000L
+#define PRESSURE_MARGIN (4 * MP_MIB)
+/* A thread makes malloc take locks, so a program with no arrays and few blocks goes without. */
+#define MOST_UNWATCHED (4 * MP_MIB)
 
-static void release_in_slices(mp_pool *pool, size_t bytes) {
-    while (bytes) {
-        size_t released = mp_heap_release(&pool->heap, mp_min(bytes, SLICE));
-        bytes = released ? mp_excess(bytes, released) : 0;
-        if (!bytes) break;
-        pthread_mutex_unlock(&pool->lock);
-        mp_os_yield();
-        pthread_mutex_lock(&pool->lock);
-    }
+enum { LOAN_TICKS = 10 };
+
+void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
+    mp_heap *heap = &pool->heap;
+    mp_host_heap *host = mp_host_of(heap);
+    mp_lock(pool);
+    bool may_start_threads = occasion != MP_NATIVE_FREE;
+    bool wants_janitor = occasion == MP_ARRAY_CALL || mp_heap_committed(heap) > MOST_UNWATCHED;
+    bool calls_janitor = may_start_threads && wants_janitor && !host->watched;
+    bool calls_prefault = may_start_threads && host->has_prefault_job;
+    size_t size_to_show = host->size_to_show_malloc;
+    host->size_to_show_malloc = 0;
+    host->has_prefault_job &= !calls_prefault;
+    host->watched |= calls_janitor;
+    heap->needs_tending = !host->watched || host->has_prefault_job;
+    if (!host->watched) mp_host_release(heap, mp_excess(mp_heap_cached(heap), MOST_UNWATCHED));
+    mp_unlock(pool);
+
+    if (size_to_show) mp_os_show_malloc(size_to_show);
+    if (calls_prefault) mp_service_call(&mp_prefault_service);
+    if (!calls_janitor || mp_service_call(&mp_janitor)) return;
+    mp_lock(pool);
+    host->watched = false;
+    heap->needs_tending = true;
+    mp_unlock(pool);
 }
 
-/* The memory rule, for the whole process. `resident_need` is the most that it would have held
- * had this pool cached nothing. When other memory grows past that, the cache makes way. */
-static void relieve_pressure(mp_pool *pool) {
-    mp_heap *heap = &pool->heap;
-    size_t resident = mp_os_resident_bytes();
-    size_t need = mp_excess(resident + heap->recent_peak, mp_heap_committed(heap));
-    pool->resident_need = mp_max(pool->resident_need, need);
-    heap->recent_peak = heap->used;
-    size_t surplus = mp_excess(resident, pool->resident_need + heap->margin + PRESSURE_MARGIN);
-    heap->paging.made_way |= surplus > 0;
-    release_in_slices(pool, surplus);
+/* The rule of the peak, for the whole process: when other memory grows, the cache makes way. */
+static void relieve_pressure(mp_heap *heap, size_t resident) {
+    mp_host_heap *host = mp_host_of(heap);
+    host->resident_need = mp_max(host->resident_need, mp_excess(resident + host->recent_peak, mp_heap_committed(heap)));
+    host->recent_peak = heap->used;
+    size_t surplus = mp_excess(resident, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
+    host->to_release = mp_max(host->to_release, surplus);
 }
 
 static void sweep(mp_pool *pool) {
     mp_heap *heap = &pool->heap;
-    mp_pool_collect_freed(pool);
-    bool slabs_have_more = mp_slabs_sweep(&pool->slabs, heap, false);
-    size_t cached = mp_heap_cached(heap), idle = mp_min(heap->least_cached, cached);
+    mp_host_heap *host = mp_host_of(heap);
+    mp_thread_caches_flush(pool);
+    pool->slabs.epoch++;
+    size_t cached = mp_heap_cached(heap), idle = mp_min(host->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */
-    if (idle < cached) idle = mp_excess(idle, heap->margin);
+    if (idle < cached) idle = mp_excess(idle, mp_host_margin(heap));
     if (idle) {
-        release_in_slices(pool, idle);
-        mp_heap_forget_peak(heap);
-        pool->resident_need = 0;
+        mp_host_forget_peak(heap);
+        heap->peak_used -= idle;
+        host->resident_need = 0;
+        host->to_release = idle;
+    } else if (!cached) {
+        mp_host_forget_peak(heap);
     }
-    heap->least_cached = mp_heap_cached(heap);
-    /* Tabs cannot have opened meanwhile: that needs the registry's lock. */
-    pool->watched = slabs_have_more || pool->called || !TAILQ_EMPTY(&heap->space.by_age);
+    host->least_cached = cached;
+    /* With the shards closed, any call from now on comes by the lock, and is noticed. */
+    host->watched = pool->called || pool->slabs.by_age.first || heap->space.by_age.first || host->loans.secured_count;
+    heap->needs_tending |= !host->watched;
     pool->called = false;
 }
 
-/* Returns whether any pool is still watched. */
-static bool visit_pools(bool sweeping) {
-    bool any = false;
-    mp_pool *pool;
-    LIST_FOREACH(pool, &mp_pools, among_pools) {
-        if (!pool->heap.space.backend->demand_paged) continue;
-        /* Between sweeps, never make a busy pool wait. */
-        if (sweeping) {
-            pthread_mutex_lock(&pool->lock);
-        } else if (pthread_mutex_trylock(&pool->lock) != 0) {
-            any = true;
-            continue;
-        }
-        mp_heap_release_hollow(&pool->heap);
-        if (pool->watched) mp_heap_follow_address_limit(&pool->heap);
-        if (pool->watched && sweeping) sweep(pool);
-        if (mp_heap_cached(&pool->heap) > PRESSURE_MARGIN) relieve_pressure(pool);
-        any |= pool->watched;
-        pthread_mutex_unlock(&pool->lock);
+/* One step of what is owed. Returns whether there was any. */
+static bool release_some(mp_pool *pool) {
+    mp_host_heap *host = mp_host_of(&pool->heap);
+    if (!host->to_release) return mp_slabs_shed_oldest(&pool->slabs, &pool->heap, pool->slabs.epoch - 1);
+    size_t released = mp_host_release(&pool->heap, mp_min(host->to_release, MP_GRANULE));
+    host->to_release = released ? mp_excess(host->to_release, released) : 0;
+    return true;
+}
+
+typedef struct {
+    bool is_tick, is_sweep;
+    bool any_watched, any_owing;
+    mp_recall recall;
+} round_of_pools;
+
+static void visit(mp_pool *pool, round_of_pools *round) {
+    mp_heap *heap = &pool->heap;
+    mp_host_heap *host = mp_host_of(heap);
+    if (round->is_tick) {
+        host->loans.now++;
+        mp_host_follow_address_limit(heap);
+        if (round->is_sweep) sweep(pool);
+        if (mp_heap_cached(heap) > PRESSURE_MARGIN) relieve_pressure(heap, mp_os_anonymous_bytes());
     }
-    return any;
+    bool is_owing = true;
+    for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
+        is_owing = release_some(pool) ||
+                   (!round->recall.count && mp_loans_recall(&host->loans, LOAN_TICKS, &round->recall));
+    round->any_owing |= is_owing || round->recall.count;
+}
+
+static void visit_pools(round_of_pools *round) {
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->heap.policy->is_local) continue;
+        mp_lock(pool);
+        if (mp_host_of(&pool->heap)->watched) visit(pool, round);
+        round->any_watched |= mp_host_of(&pool->heap)->watched;
+        mp_unlock(pool);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+    /* In slices, since the program cannot map anything during one. */
+    for (const mp_range *run = round->recall.runs; run < round->recall.runs + round->recall.count; run++)
+        for (uintptr_t at = run->start; at < run->end; at = mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE)
+            mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
 }
 
 static void work(void) {
-    for (int64_t next_sweep = mp_os_now_ns() + SWEEP_NS; mp_service_sleep(&mp_janitor, TICK_NS);) {
-        int64_t now = mp_os_now_ns();
-        bool sweeping = now >= next_sweep;
-        if (sweeping) next_sweep = now + SWEEP_NS;
-        if (visit_pools(sweeping)) continue;
-        mp_os_trim_malloc();
-        return;
+    int64_t now = mp_os_now_ns(), next_tick = now + TICK_NS, next_sweep = now + SWEEP_NS;
+    for (int64_t nap = TICK_NS; mp_service_sleep(&mp_janitor, nap);) {
+        now = mp_os_now_ns();
+        round_of_pools round = {.is_tick = now >= next_tick, .is_sweep = now >= next_tick && now >= next_sweep};
+        if (round.is_tick) next_tick = now + TICK_NS;
+        if (round.is_sweep) next_sweep = now + SWEEP_NS;
+        visit_pools(&round);
+        if (!round.any_watched) return;
+        nap = round.any_owing ? REST_NS : next_tick - now;
     }
 }
 
-mp_service mp_janitor = {.name = "mempool", .lock = &mp_registry_lock, .work = work};
+mp_service mp_janitor = {.name = "mempool", .work = work};

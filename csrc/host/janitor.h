@@ -2,8 +2,13 @@
 #ifndef MP_JANITOR_H
 #define MP_JANITOR_H
 
+#include "core/policy.h"
+#include "os/compiler.h"
 #include "os/service.h"
 
-extern mp_service mp_janitor; /* its lock is the registry's */
+extern MP_HIDDEN mp_service mp_janitor;
+
+/* The policy's `tend`: starts our threads, and does whatever else had to wait for the pool's lock. */
+void mp_host_tend(mp_pool *pool, mp_occasion occasion);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "core/backend.h"
 #include "os/os.h"
-#include "os/service.h"
 
 #define SHORTEST_NAP_NS 50000L
 #define LONGEST_NAP_NS 2000000L
@@ -19,14 +18,18 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
+    bool to_advise, has_second_core;
     size_t watched;    /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
 
 static void work(void);
 
+mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
+
+/* Only the service, and holders of a pool's lock, take this. So it is free during a fork. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static mp_service service = {.name = "mempool-faults", .lock = &lock, .work = work};
+static pthread_cond_t faulted_in = PTHREAD_COND_INITIALIZER;
 static job jobs[MOST_JOBS];
 static mp_range in_hand; /* the granule being faulted in, with the lock dropped */
 static unsigned distrust, offers_to_decline;
@@ -52,13 +55,15 @@ static void abandon(job *followed) {
 /* Returns whether the program has moved on. */
 static bool follow(job *followed) {
     if (!followed->watched) followed->downward = !followed->downward;
-    if (!mp_os_is_all_written(granule(followed, followed->watched), MP_GRANULE)) {
+    if (!mp_os_is_all_written(mp_range_at(granule(followed, followed->watched), MP_GRANULE))) {
         if (mp_os_now_ns() - followed->progressed_at > PATIENCE_NS) abandon(followed);
         return false;
     }
     followed->progressed_at = mp_os_now_ns();
-    if (!followed->watched) { /* One granule proves too little. */
+    if (!followed->watched) { /* One granule proves too little for faulting. */
+        if (followed->to_advise) mp_os_advise_huge(followed->granules, true);
         followed->watched = 1;
+        if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 1 + LEAD) *followed = (job){0};
         return true;
     }
     uintptr_t target = granule(followed, followed->watched + LEAD);
@@ -69,73 +74,54 @@ static bool follow(job *followed) {
     }
     in_hand = (mp_range){target, target + MP_GRANULE};
     pthread_mutex_unlock(&lock);
-    mp_os_fault_in(target, MP_GRANULE);
+    mp_os_fault_in(mp_range_at(target, MP_GRANULE));
     pthread_mutex_lock(&lock);
     in_hand = (mp_range){0, 0};
-    pthread_cond_broadcast(&service.changed);
+    pthread_cond_broadcast(&faulted_in);
     return true;
 }
 
-static bool has_jobs(void) {
-    for (job *each = jobs; each < jobs + MOST_JOBS; each++)
-        if (mp_length(each->granules)) return true;
-    return false;
-}
-
 static void work(void) {
-    mp_os_leave_shared_files();
-    for (int64_t nap = SHORTEST_NAP_NS; !service.stop_requests;) {
-        bool progressed = false;
-        for (job *each = jobs; each < jobs + MOST_JOBS; each++)
+    for (int64_t nap = SHORTEST_NAP_NS, idle_since = 0;;) {
+        bool progressed = false, any = false;
+        pthread_mutex_lock(&lock);
+        for (job *each = jobs; each < jobs + MOST_JOBS; each++) {
             if (mp_length(each->granules)) progressed |= follow(each);
-        if (progressed) {
-            nap = SHORTEST_NAP_NS;
-        } else if (has_jobs()) {
-            mp_service_sleep(&service, nap);
-            nap = (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
-        } else {
-            mp_service_sleep(&service, LINGER_NS);
-            if (!has_jobs()) return;
-            nap = SHORTEST_NAP_NS;
+            any |= mp_length(each->granules) > 0;
         }
+        pthread_mutex_unlock(&lock);
+        int64_t now = mp_os_now_ns();
+        if (any || !idle_since) idle_since = now;
+        if (now - idle_since >= LINGER_NS) return;
+        nap = progressed || !any ? SHORTEST_NAP_NS : (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
+        if (!mp_service_sleep(&mp_prefault_service, progressed ? 0 : any ? nap : LINGER_NS)) return;
     }
 }
 
-void mp_prefault_follow(mp_range fresh) {
+bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
     mp_range granules = mp_inner(fresh, MP_GRANULE);
-    if (mp_length(granules) / MP_GRANULE <= 1 + LEAD) return;
+    if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 1 + LEAD)) return false;
+    bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
     pthread_mutex_lock(&lock);
     if (offers_to_decline) {
         offers_to_decline--;
-    } else if (mp_os_now_ns() >= resting_until && mp_os_has_second_core_nearby()) {
+    } else if (mp_os_now_ns() >= resting_until && (has_second_core || may_become_huge)) {
         job *stalest = jobs;
         for (job *each = jobs; each < jobs + MOST_JOBS; each++)
             if (each->progressed_at < stalest->progressed_at) stalest = each;
         if (mp_length(stalest->granules)) abandon(stalest);
-        *stalest = (job){.granules = granules, .progressed_at = mp_os_now_ns()};
-        mp_service_start(&service);
-        pthread_cond_broadcast(&service.changed);
+        *stalest = (job){granules, .to_advise = may_become_huge, .has_second_core = has_second_core,
+                         .progressed_at = mp_os_now_ns()};
+        accepted = true;
     }
     pthread_mutex_unlock(&lock);
+    return accepted;
 }
 
 void mp_prefault_cancel(mp_range range) {
     pthread_mutex_lock(&lock);
     for (job *each = jobs; each < jobs + MOST_JOBS; each++)
         if (mp_length(mp_overlap(each->granules, range))) abandon(each);
-    while (mp_length(mp_overlap(in_hand, range))) pthread_cond_wait(&service.changed, &lock);
-    pthread_mutex_unlock(&lock);
-}
-
-void mp_prefault_initialize(void) { mp_service_reset(&service); }
-
-void mp_prefault_before_fork(void) {
-    pthread_mutex_lock(&lock);
-    mp_service_stop(&service);
-    for (job *each = jobs; each < jobs + MOST_JOBS; each++) *each = (job){0};
-}
-
-void mp_prefault_after_fork(bool in_child) {
-    if (in_child) mp_service_reset(&service);
+    while (mp_length(mp_overlap(in_hand, range))) pthread_cond_wait(&faulted_in, &lock);
     pthread_mutex_unlock(&lock);
 }

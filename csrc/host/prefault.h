@@ -7,17 +7,16 @@
 #ifndef MP_PREFAULT_H
 #define MP_PREFAULT_H
 
-#include <stdbool.h>
-
+#include "os/compiler.h"
+#include "os/service.h"
 #include "os/sizes.h"
 
-/* Offers vacant memory that has just been handed out. */
-void mp_prefault_follow(mp_range fresh);
-/* Once this returns, nothing in `range` is faulted in, until it is offered again. */
+/* Offers vacant memory that has just been handed out. If it `may_become_huge`, it gets huge pages
+ * once its first granule has been filled. If this returns true, call for the service. */
+bool mp_prefault_offer(mp_range fresh, bool may_become_huge);
+/* Once this returns, nothing in `range` is faulted in or advised, until it is offered again. */
 void mp_prefault_cancel(mp_range range);
 
-void mp_prefault_initialize(void);
-void mp_prefault_before_fork(void); /* its lock comes after those of the pools */
-void mp_prefault_after_fork(bool in_child);
+extern MP_HIDDEN mp_service mp_prefault_service;
 
 #endif

@@ -1,12 +1,13 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
-#include "os/os.h"
+#include "os/common.h"
+
+#if MP_OS_LINUX
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -19,26 +20,25 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "os/bytes.h"
-#include "os/sizes.h"
+#include "os/compiler.h"
+#include "os/sanitizer.h"
 
-/* Kernel constants that older headers lack. */
+/* Kernel constants that older headers lack, and the release that brought each. */
 enum {
-    REMAP_KEEP_SOURCE = 4,
-    POPULATE_WRITE = 23,
-    MAP_IF_UNMAPPED = 0x100000,
-    FENCE_THREADS = 1 << 3,
+    ADVISE_FREE = 8,            /* 4.5 */
+    FENCE_THREADS = 1 << 3,     /* 4.14 */
     FENCE_REGISTER = 1 << 4,
-    OVERCOMMIT_STRICT = 2,
-    CLOSE_RANGE_CALL = 436,
+    MAP_IF_UNMAPPED = 0x100000, /* 4.17 */
+    ADVISE_PAGE_OUT = 21,       /* 5.4 */
+    REMAP_KEEP_SOURCE = 4,      /* 5.7 */
+    CLOSE_RANGE_CALL = 436,     /* 5.9 */
     CLOSE_OWN_COPIES = 1 << 1,
+    POPULATE_WRITE = 23,        /* 5.14 */
+    OVERCOMMIT_STRICT = 2,
 };
 #define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
 
-static void *map(uintptr_t start, size_t size, int flags) {
-    return mmap((void *)start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
-                -1, 0);
-}
+static MP_THREAD_LOCAL bool has_own_files, must_open_nothing;
 
 static void sleep_microseconds(long count) {
     struct timespec left = {0, count * 1000};
@@ -46,10 +46,12 @@ static void sleep_microseconds(long count) {
     }
 }
 
+static int open_to_read(const char *path) { return must_open_nothing ? -1 : open(path, O_RDONLY | O_CLOEXEC); }
+
 /* Reads a short file as a string, which is empty if the file cannot be read. */
 static const char *read_text(const char *path, char *text, size_t capacity) {
     ssize_t length = 0;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = open_to_read(path);
     if (file >= 0) {
         length = read(file, text, capacity - 1);
         close(file);
@@ -64,87 +66,144 @@ static size_t read_number(const char *path) {
     return sscanf(read_text(path, text, sizeof text), "%zu", &number) == 1 ? number : SIZE_MAX;
 }
 
-size_t mp_os_page_size(void) { return (size_t)getpagesize(); }
+/* ---- What is read once, on the program's own thread ---- */
 
-uintptr_t mp_os_map(size_t size, size_t alignment) {
-    size_t slack = alignment - mp_os_page_size();
-    void *mapped = map(0, size + slack, MAP_NORESERVE);
-    if (mapped == MAP_FAILED) return 0;
-    uintptr_t start = mp_round_up((uintptr_t)mapped, alignment);
-    size_t head = start - (uintptr_t)mapped;
-    if (head) munmap(mapped, head);
-    if (head < slack) munmap((void *)(start + size), slack - head);
-    return start;
+static size_t huge_page_size, commit_limit;
+static bool has_one_node, can_page_out;
+
+static void read_settings(void) {
+    char text[64];
+    read_text("/sys/kernel/mm/transparent_hugepage/enabled", text, sizeof text);
+    huge_page_size = read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+    if (strstr(text, "[never]") || huge_page_size == SIZE_MAX) huge_page_size = 0;
+    bool strict = read_number("/proc/sys/vm/overcommit_memory") == OVERCOMMIT_STRICT;
+    commit_limit = strict ? mp_os_memory_size() : SIZE_MAX;
+    has_one_node = !strpbrk(read_text("/sys/devices/system/node/online", text, sizeof text), ",-");
+    can_page_out = madvise(NULL, 0, ADVISE_PAGE_OUT) == 0;
 }
 
-bool mp_os_unmap(uintptr_t start, size_t size) { return munmap((void *)start, size) == 0; }
-
-bool mp_os_discard(uintptr_t start, size_t size) {
-    if (madvise((void *)start, size, MADV_DONTNEED) == 0) return true;
-    /* The last owner may have left pages locked, as it could with malloc's. */
-    return syscall(SYS_munlock, start, size) == 0 && madvise((void *)start, size, MADV_DONTNEED) == 0;
+static void load_settings(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_settings);
 }
 
-/* A call that overwrites a mapping can fail after it has removed the old one. Callers avoid the
- * known causes. Should the hole appear all the same, and not be filled, then whatever is mapped
- * there next would share its memory with an array: stopping is the lesser harm. */
-static void refill_hole(uintptr_t start, size_t size) {
-    bool is_hole = syscall(SYS_msync, start, size, MS_ASYNC) != 0 && errno == ENOMEM;
-    if (is_hole && map(start, size, MAP_NORESERVE | MAP_IF_UNMAPPED) != (void *)start) abort();
+size_t mp_os_huge_page_size(void) {
+    load_settings();
+    return huge_page_size;
 }
 
-bool mp_os_replace(uintptr_t start, size_t size) {
-    if (map(start, size, MAP_NORESERVE | MAP_FIXED) != MAP_FAILED) return true;
-    refill_hole(start, size);
-    return mp_os_discard(start, size);
+/* ---- Mappings ----
+ *
+ * Other libraries hook these calls. Profilers then write to descriptors, which a thread with its
+ * own table lacks, so such a thread goes straight to the kernel. MPI libraries must hear of every
+ * page that leaves, so each first passes through the C library's madvise. */
+
+static bool advise(mp_range pages, int advice) {
+    return madvise((void *)pages.start, mp_length(pages), advice) == 0;
 }
 
-bool mp_os_move(uintptr_t to, uintptr_t from, size_t size) {
-    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | REMAP_KEEP_SOURCE;
-    if (mremap((void *)from, size, size, flags, (void *)to) != MAP_FAILED) return true;
-    refill_hole(to, size);
+uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags) {
+    flags |= MAP_PRIVATE | MAP_ANONYMOUS;
+    void *mapped = has_own_files
+                       ? (void *)syscall(SYS_mmap, start, size, (long)protection, (long)flags, -1l, 0l)
+                       : mmap((void *)start, size, protection, flags, -1, 0);
+    return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
+}
+
+bool mp_os_unmap(mp_range pages) {
+    if (has_own_files) return syscall(SYS_munmap, pages.start, mp_length(pages)) == 0;
+    return munmap((void *)pages.start, mp_length(pages)) == 0;
+}
+
+/* On anonymous memory msync does nothing but report holes and locks. */
+static bool msync_fails_with(mp_range pages, long flags, int error) {
+    return syscall(SYS_msync, pages.start, mp_length(pages), flags) != 0 && errno == error;
+}
+
+static bool is_locked(mp_range pages) { return msync_fails_with(pages, MS_INVALIDATE, EBUSY); }
+static bool has_hole(mp_range pages) { return msync_fails_with(pages, MS_ASYNC, ENOMEM); }
+
+/* Undoes a lock that the last owner left, unless the program has asked for all its memory to be
+ * locked. */
+static bool unlock(mp_range pages) {
+    size_t size = mp_os_page_size();
+    mp_range probe = mp_range_at(mp_os_mmap(0, size, PROT_NONE, 0), size);
+    bool locks_everything = !probe.start || is_locked(probe);
+    if (probe.start) mp_os_unmap(probe);
+    return !locks_everything && syscall(SYS_munlock, pages.start, mp_length(pages)) == 0;
+}
+
+void mp_os_reset_protection(mp_range pages) {
+    mp_os_commit(pages);
+    if (is_locked(pages)) unlock(pages);
+}
+
+bool mp_os_discard(mp_range pages) {
+    if (advise(pages, MADV_DONTNEED)) return true;
+    if (!is_locked(pages)) return false;
+    if (unlock(pages)) return advise(pages, MADV_DONTNEED);
+    mp_os_clear(pages);
+    return true;
+}
+
+/* A call that overwrites a mapping can fail after it has removed the old one, or part of it.
+ * Callers avoid the known causes. Should a hole appear all the same, and not be filled, then
+ * whatever is mapped there next would share its memory with an array: stopping is the lesser harm. */
+static void refill_holes(mp_range pages) {
+    size_t size = mp_length(pages), page_size = mp_os_page_size();
+    if (!has_hole(pages)) return;
+    uintptr_t mapped =
+        mp_os_mmap(pages.start, size, PROT_READ | PROT_WRITE, MAP_NORESERVE | MAP_IF_UNMAPPED);
+    if (mapped == pages.start) return;
+    if (mapped) mp_os_unmap(mp_range_at(mapped, size));
+    if (size == page_size) abort();
+    uintptr_t middle = pages.start + mp_round_down(size / 2, page_size);
+    refill_holes((mp_range){pages.start, middle});
+    refill_holes((mp_range){middle, pages.end});
+}
+
+bool mp_os_decommit(mp_range pages) {
+    if (has_own_files) advise(pages, MADV_DONTNEED);
+    if (mp_os_mmap(pages.start, mp_length(pages), PROT_NONE, MAP_NORESERVE | MAP_FIXED)) return true;
+    refill_holes(pages);
+    return mp_os_discard(pages);
+}
+
+void mp_os_advise_huge(mp_range pages, bool huge) {
+    if (mp_length(pages)) advise(pages, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+/* Not the C library's mremap: some hooks of it drop the fifth argument. */
+bool mp_os_move(uintptr_t to, mp_range from) {
+    size_t size = mp_length(from);
+    long flags = MREMAP_MAYMOVE | MREMAP_FIXED | REMAP_KEEP_SOURCE;
+    if (syscall(SYS_mremap, from.start, size, size, flags, to) == (long)to) return true;
+    refill_holes(mp_range_at(to, size));
     return false;
 }
 
-void mp_os_advise_huge(uintptr_t start, size_t size, bool huge) {
-    madvise((void *)start, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+/* Growth is refused unless the range is within one mapping, so it cannot be half done. */
+uintptr_t mp_os_remap(mp_range pages, size_t size) {
+    if (MP_THREAD_SANITIZER) return 0; /* which does not follow it */
+    void *start = mremap((void *)pages.start, mp_length(pages), size, MREMAP_MAYMOVE);
+    return start == MAP_FAILED ? 0 : (uintptr_t)start;
 }
 
-void mp_os_fault_in(uintptr_t start, size_t size) { madvise((void *)start, size, POPULATE_WRITE); }
-
-bool mp_os_is_resident(uintptr_t page) {
-    unsigned char state;
-    return mincore((void *)page, 1, &state) != 0 || (state & 1);
+bool mp_os_free_lazily(mp_range pages) {
+    load_settings();
+    return can_page_out && advise(pages, ADVISE_FREE);
 }
 
-bool mp_os_survey(uintptr_t start, size_t pages, unsigned char *resident) {
-    return mincore((void *)start, pages * mp_os_page_size(), resident) == 0;
+void mp_os_reclaim(mp_range pages) { advise(pages, ADVISE_PAGE_OUT); }
+
+bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
+    struct iovec local = {to, count * size}, remote[MP_MOST_PEEKS];
+    for (unsigned i = 0; i < count; i++) remote[i] = (struct iovec){(void *)places[i], size};
+    return syscall(SYS_process_vm_readv, (long)getpid(), &local, 1ul, remote, (unsigned long)count, 0ul) ==
+           (long)local.iov_len;
 }
 
-/* Residency is not enough: reading untouched memory maps a page of zeros that everyone shares. */
-bool mp_os_is_all_written(uintptr_t start, size_t size) {
-    uint64_t entries[size / mp_os_page_size()], all = PRESENT_AND_UNSHARED;
-    int file = mp_os_is_resident(start) ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
-    if (file < 0) return false;
-    off_t offset = (off_t)(start / mp_os_page_size() * sizeof *entries);
-    bool was_read = pread(file, entries, sizeof entries, offset) == (ssize_t)sizeof entries;
-    close(file);
-    for (size_t page = 0; was_read && page < sizeof entries / sizeof *entries; page++)
-        all &= entries[page];
-    return was_read && all == PRESENT_AND_UNSHARED;
-}
-
-bool mp_os_holds_data(uintptr_t page) {
-    unsigned char bytes[4096];
-    struct iovec local = {bytes, sizeof bytes}, remote = {(void *)page, sizeof bytes};
-    return syscall(SYS_process_vm_readv, getpid(), &local, 1ul, &remote, 1ul, 0ul) == sizeof bytes &&
-           !mp_is_filled_with(bytes, sizeof bytes, 0);
-}
-
-bool mp_os_would_grant(size_t size) {
-    void *mapped = map(0, size, 0);
-    return mapped != MAP_FAILED && munmap(mapped, size) == 0;
-}
+/* ---- Limits ---- */
 
 /* A limit on any ancestor binds too, and a container may see only the topmost of them. */
 static size_t limit_along(const char *mount, const char *controller, const char *group,
@@ -183,23 +242,66 @@ size_t mp_os_memory_size(void) {
 
 size_t mp_os_address_limit(void) {
     struct rlimit space, data;
-    size_t limit = SIZE_MAX;
+    load_settings();
+    size_t limit = commit_limit;
     if (getrlimit(RLIMIT_AS, &space) == 0) limit = mp_min(limit, space.rlim_cur);
     if (getrlimit(RLIMIT_DATA, &data) == 0) limit = mp_min(limit, data.rlim_cur);
-    static atomic_size_t commit_limit; /* 0 until read */
-    if (!commit_limit) {
-        bool strict = read_number("/proc/sys/vm/overcommit_memory") == OVERCOMMIT_STRICT;
-        commit_limit = strict ? mp_os_memory_size() : SIZE_MAX;
-    }
-    return mp_min(limit, commit_limit);
+    return limit;
 }
 
-size_t mp_os_resident_bytes(void) {
+static size_t read_resident_bytes(bool with_files) {
     char text[128];
     size_t resident, shared;
     read_text("/proc/self/statm", text, sizeof text);
     if (sscanf(text, "%*s %zu %zu", &resident, &shared) != 2) return 0;
-    return mp_excess(resident, shared) * mp_os_page_size();
+    return mp_excess(resident, with_files ? 0 : shared) * mp_os_page_size();
+}
+
+size_t mp_os_resident_bytes(void) { return read_resident_bytes(true); }
+
+/* ---- For threads of our own ---- */
+
+/* Sanitizers need their output, and take descriptors to be shared. */
+void mp_os_leave_shared_files(void) {
+    if (MP_ADDRESS_SANITIZER || MP_THREAD_SANITIZER) return;
+    has_own_files = syscall(CLOSE_RANGE_CALL, 0l, (long)~0u, (long)CLOSE_OWN_COPIES) == 0;
+    must_open_nothing = !has_own_files;
+}
+
+size_t mp_os_anonymous_bytes(void) { return read_resident_bytes(false); }
+
+/* Presence is not enough: reading untouched memory maps a page of zeros that everyone shares. */
+bool mp_os_is_all_written(mp_range pages) {
+    size_t page_size = mp_os_page_size(), count = mp_length(pages) / page_size;
+    uint64_t entries[count], all = PRESENT_AND_UNSHARED;
+    int file = open_to_read("/proc/self/pagemap");
+    if (file < 0) return false;
+    off_t offset = (off_t)(pages.start / page_size * sizeof *entries);
+    bool was_read = pread(file, entries, sizeof entries, offset) == (ssize_t)sizeof entries;
+    close(file);
+    for (size_t page = 0; was_read && page < count; page++) all &= entries[page];
+    return was_read && all == PRESENT_AND_UNSHARED;
+}
+
+void mp_os_fault_in(mp_range pages) { advise(pages, POPULATE_WRITE); }
+
+/* Memory belongs to the node of the core that first touches it, so there must be only one. */
+bool mp_os_has_second_core_nearby(void) {
+    cpu_set_t allowed;
+    load_settings();
+    return has_one_node && sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
+}
+
+int mp_os_name_thread(const char *name) {
+    pthread_setname_np(pthread_self(), name);
+    return (int)syscall(SYS_gettid);
+}
+
+/* The kernel still counts a thread for a moment after it can be joined. The wait is bounded
+ * because ids are reused. */
+void mp_os_await_thread_exit(int thread_id) {
+    for (int tries = 0; tries < 100 && syscall(SYS_tgkill, (long)getpid(), (long)thread_id, 0l) == 0; tries++)
+        sleep_microseconds(50);
 }
 
 bool mp_os_enable_fence(void) { return syscall(SYS_membarrier, FENCE_REGISTER, 0, 0) == 0; }
@@ -211,60 +313,4 @@ void mp_os_fence_all_threads(void) {
     sleep_microseconds(10000);
 }
 
-/* Memory belongs to the node of the core that first touches it, so there must be only one. */
-bool mp_os_has_second_core_nearby(void) {
-    static atomic_int nodes; /* 0 until read, and 2 for any more than one */
-    char text[32];
-    if (!nodes)
-        nodes = strpbrk(read_text("/sys/devices/system/node/online", text, sizeof text), ",-") ? 2 : 1;
-    cpu_set_t allowed;
-    return nodes == 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
-}
-
-int64_t mp_os_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000L + now.tv_nsec;
-}
-
-/* Sanitizers need their output, and take descriptors to be shared. */
-void mp_os_leave_shared_files(void) {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    syscall(CLOSE_RANGE_CALL, 0u, ~0u, CLOSE_OWN_COPIES);
-#endif
-}
-
-int mp_os_thread_id(void) { return (int)syscall(SYS_gettid); }
-
-/* The kernel still counts a thread for a moment after it can be joined. The wait is bounded
- * because ids are reused. */
-void mp_os_await_thread_exit(int thread_id) {
-    for (int tries = 0; tries < 1000 && syscall(SYS_tgkill, getpid(), thread_id, 0) == 0; tries++)
-        sleep_microseconds(50);
-}
-
-void mp_os_yield(void) { sched_yield(); }
-
-#ifdef __GLIBC__
-static atomic_bool malloc_is_tuned;
-
-/* glibc raises these thresholds, up to the values below, as it sees large blocks freed. With
- * the arrays gone to the pool it would not, and the workspaces of FFTs, LAPACK and hash tables
- * would be mapped afresh on every call. The user's own settings win. */
-void mp_os_tune_malloc(void) {
-    const char *tunables = getenv("GLIBC_TUNABLES");
-    if ((tunables && strstr(tunables, "glibc.malloc.")) || getenv("MALLOC_TRIM_THRESHOLD_") ||
-        getenv("MALLOC_MMAP_THRESHOLD_") || getenv("MALLOC_TOP_PAD_") || getenv("MALLOC_MMAP_MAX_"))
-        return;
-    mallopt(M_MMAP_THRESHOLD, 32 * MP_MIB);
-    mallopt(M_TRIM_THRESHOLD, 64 * MP_MIB);
-    malloc_is_tuned = true;
-}
-
-void mp_os_trim_malloc(void) {
-    if (malloc_is_tuned) malloc_trim(0);
-}
-#else
-void mp_os_tune_malloc(void) {}
-void mp_os_trim_malloc(void) {}
 #endif

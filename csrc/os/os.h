@@ -1,29 +1,60 @@
-/* Every call that the pools make to the operating system, threads aside. */
+/* Every call that the pools make to the operating system, threads aside. common.c holds what all
+ * systems share, and linux.c or posix.c the rest. Only calls that systemd's @system-service and
+ * Docker's default profile allow are made. Ranges are whole pages. */
 #ifndef MP_OS_H
 #define MP_OS_H
 
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
-/* Mappings are private, writable, zero, and take memory only when touched. */
+#include "os/sizes.h"
+
+#if defined(__linux__) && !defined(MP_PORTABLE)
+#define MP_OS_LINUX 1
+#else
+#define MP_OS_LINUX 0
+#endif
+
 size_t mp_os_page_size(void);
-uintptr_t mp_os_map(size_t size, size_t alignment); /* 0 on failure */
-bool mp_os_unmap(uintptr_t start, size_t size);
-/* Gives pages back; they read as zero afterwards. */
-bool mp_os_discard(uintptr_t start, size_t size);
-/* As discard, and also frees the page tables and forgets advice and moves. */
-bool mp_os_replace(uintptr_t start, size_t size);
-/* Moves pages without copying them. The source stays mapped, and reads as zero. */
-bool mp_os_move(uintptr_t to, uintptr_t from, size_t size);
-void mp_os_advise_huge(uintptr_t start, size_t size, bool huge);
-/* Gives pages memory, as a write would, and leaves their contents. Needs Linux 5.14. */
-void mp_os_fault_in(uintptr_t start, size_t size);
-bool mp_os_is_resident(uintptr_t page);
-bool mp_os_survey(uintptr_t start, size_t pages, unsigned char *resident); /* 1 or 0 for each */
-bool mp_os_is_all_written(uintptr_t start, size_t size); /* of a few MiB at most */
-/* Whether 4 KiB are not all zeros. Their owner may be writing them, or have protected them. */
-bool mp_os_holds_data(uintptr_t page);
+size_t mp_os_huge_page_size(void); /* 0 if there are none to be had */
+
+/* ---- Mappings. They are private and zero, and take memory only when touched. ---- */
+
+/* Addresses that cannot be used until they are committed, so that mlockall leaves them alone.
+ * 0 on failure. */
+uintptr_t mp_os_reserve(size_t size, size_t alignment);
+bool mp_os_commit(mp_range pages);
+/* Gives pages back. They read as zero afterwards. */
+bool mp_os_discard(mp_range pages);
+/* Also forgets page tables, advice, locks and moves. The pages must be committed again. */
+bool mp_os_decommit(mp_range pages);
+bool mp_os_unmap(mp_range pages);
+/* Reserved and committed, with small pages: for records. NULL on failure. */
+void *mp_os_map(size_t size, size_t alignment);
+
+/* Undoes a program's mprotect and mlock, as unmapping would have. */
+void mp_os_reset_protection(mp_range pages);
+void mp_os_advise_huge(mp_range pages, bool huge);
+
+/* Puts the memory of `from` under the committed addresses at `to`. Both stay mapped. After a
+ * failure either may hold any of the old contents, so this is not for live data. */
+bool mp_os_move(uintptr_t to, mp_range from);
+/* Grows a range without copying it, and returns its new start. If that differs, the old addresses
+ * are unmapped. 0 means that nothing has changed. */
+uintptr_t mp_os_remap(mp_range pages, size_t size);
+
+/* Lets the system take each page until it is next written; it then reads as zero. False if the
+ * system cannot, or could not be made to by mp_os_reclaim. */
+bool mp_os_free_lazily(mp_range pages);
+/* Takes the lazily freed pages that have not been written. The kernel arbitrates, so this is safe
+ * while other threads write. */
+void mp_os_reclaim(mp_range pages);
+
+/* Copies `size` bytes from each of at most MP_MOST_PEEKS places, which their owner may be writing
+ * or have protected. */
+enum { MP_MOST_PEEKS = 16 };
+bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size);
+
+/* ---- Limits ---- */
 
 /* Whether the kernel would let malloc have this much in one piece. */
 bool mp_os_would_grant(size_t size);
@@ -33,21 +64,32 @@ size_t mp_os_memory_size(void);
 size_t mp_os_cgroup_limit(const char *membership, const char *mount);
 /* The most that can be mapped, touched or not, or SIZE_MAX. */
 size_t mp_os_address_limit(void);
-size_t mp_os_resident_bytes(void); /* of this process, files excluded; 0 if unknown */
+/* Of this process; 0 if unknown. */
+size_t mp_os_resident_bytes(void);
+
+/* ---- For threads of our own ---- */
+
+/* Gives this thread an empty table of descriptors, so that the files it opens cannot collide with
+ * a program that closes or renumbers its own. Failing that, it opens none. */
+void mp_os_leave_shared_files(void);
+size_t mp_os_anonymous_bytes(void);        /* resident, files excluded; 0 if unknown */
+bool mp_os_is_all_written(mp_range pages); /* of a few MiB at most; false if unknown */
+/* Gives pages memory, as a write would, and leaves their contents. */
+void mp_os_fault_in(mp_range pages);
+bool mp_os_has_second_core_nearby(void);
+int mp_os_name_thread(const char *name); /* returns an id for the next */
+void mp_os_await_thread_exit(int thread_id);
+
+/* ---- The rest ---- */
 
 /* A full memory barrier on every thread of the process, if enabling it returned true. */
 bool mp_os_enable_fence(void);
 void mp_os_fence_all_threads(void);
-bool mp_os_has_second_core_nearby(void);
 int64_t mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which times a trace's spans */
-/* Gives this thread an empty table of descriptors, so that the files it opens cannot collide with
- * a program that closes or renumbers its own. Needs Linux 5.9. */
-void mp_os_leave_shared_files(void);
-int mp_os_thread_id(void);
-void mp_os_await_thread_exit(int thread_id);
 void mp_os_yield(void);
 
-void mp_os_tune_malloc(void);
-void mp_os_trim_malloc(void);
+/* glibc raises its thresholds for mapping and trimming as it sees large blocks freed. This shows
+ * it one that the pool took from it, so that it treats its other blocks as it would have. */
+void mp_os_show_malloc(size_t size);
 
 #endif

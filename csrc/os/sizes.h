@@ -28,6 +28,9 @@ static inline size_t mp_length(mp_range range) { return mp_excess(range.end, ran
 static inline mp_range mp_overlap(mp_range a, mp_range b) {
     return (mp_range){mp_max(a.start, b.start), mp_min(a.end, b.end)};
 }
+static inline mp_range mp_range_at(uintptr_t start, size_t size) {
+    return (mp_range){start, start + size};
+}
 /* The whole units inside a range, and the units that it touches. */
 static inline mp_range mp_inner(mp_range range, size_t unit) {
     return (mp_range){mp_round_up(range.start, unit), mp_round_down(range.end, unit)};

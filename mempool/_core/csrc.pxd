@@ -37,9 +37,6 @@ cdef extern from "device/cuda_streams.h" nogil:
     bint mp_cuda_is_capturing(const mp_backend *, const mp_stream *stream)
     bint mp_cuda_order(const mp_backend *, const mp_stream *waiter, const mp_stream *producer)
 
-cdef extern from "os/os.h" nogil:
-    void mp_os_tune_malloc()
-
 cdef extern from "core/pool.h" nogil:
     enum:
         MP_BUSY
@@ -54,7 +51,7 @@ cdef extern from "core/pool.h" nogil:
     void mp_enable_debug(void (*report)(const char *message) noexcept nogil)
     void mp_debug_verify_all()
     mp_pool *mp_pool_create(const mp_backend *backend)
-    mp_pool *mp_pool_create_unmapped "mp_pool_create_solid"(const mp_backend *backend)
+    mp_pool *mp_pool_create_unmapped(const mp_backend *backend)
     void mp_pool_release(mp_pool *pool)
     void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment)
     int mp_free(mp_pool *pool, void *block)

@@ -215,7 +215,6 @@ cpdef set_numpy_handler(handler):
 def install_in_numpy(RawPool pool not None):
     follow_numpy()
     mp_numpy_install(pool.pool)
-    mp_os_tune_malloc()
 
 
 def uninstall_from_numpy():

@@ -7,9 +7,9 @@ OUT := $(ROOT)/build/c-$(subst $(comma),-,$(SANITIZE))
 override CFLAGS += -std=gnu11 -O1 -g -pthread -I$(ROOT)/csrc -MMD -MP \
 	-Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 	-fsanitize=$(SANITIZE) -fno-sanitize-recover=all
-OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(wildcard $(ROOT)/csrc/*/*.c))
+OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(filter-out %/preload.c,$(wildcard $(ROOT)/csrc/*/*.c)))
 TESTS := $(basename $(wildcard test_*.c))
-FAILABLE := malloc calloc aligned_alloc mmap munmap mremap madvise mincore pthread_create
+FAILABLE := malloc calloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
 
 .SECONDARY:
 all: $(TESTS:%=run-%)
@@ -18,7 +18,6 @@ run-%: $(OUT)/%
 	$< $(ARGS)
 
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
-$(OUT)/test_sparse_zeros: LDFLAGS += -Wl,--wrap=mincore
 
 $(OUT)/%: %.c $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $< $(OBJECTS) -o $@ -ldl -lm

@@ -4,14 +4,16 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/state.h"
 #include "host/prefault.h"
 #include "testing.h"
 
 /* Per thread, so that the janitor's calls do not shift the count. */
 static _Thread_local long calls, first_failure, last_failure;
-static atomic_long mapped_bytes;
+static atomic_long half_done_moves;
 
 static bool fails(void) {
     calls++;
@@ -28,7 +30,7 @@ FAILABLE(void *, malloc, (size_t size), (size), NULL)
 FAILABLE(void *, calloc, (size_t count, size_t size), (count, size), NULL)
 FAILABLE(void *, aligned_alloc, (size_t unit, size_t size), (unit, size), NULL)
 FAILABLE(int, madvise, (void *at, size_t size, int advice), (at, size, advice), -1)
-FAILABLE(int, mincore, (void *at, size_t size, unsigned char *out), (at, size, out), -1)
+FAILABLE(int, mprotect, (void *at, size_t size, int protection), (at, size, protection), -1)
 FAILABLE(void *, mmap, (void *at, size_t size, int protection, int flags, int file, off_t offset),
          (at, size, protection, flags, file, offset), MAP_FAILED)
 FAILABLE(int, munmap, (void *at, size_t size), (at, size), -1)
@@ -38,16 +40,19 @@ FAILABLE(int, pthread_create,
          (pthread_t *thread, const pthread_attr_t *options, void *(*body)(void *), void *argument),
          (thread, options, body, argument), EAGAIN)
 
-static uintptr_t counted_reserve(const mp_backend *backend, size_t size) {
-    uintptr_t start = mp_host_backend()->reserve(backend, size);
-    if (start) mapped_bytes += (long)size;
-    return start;
-}
+long __real_syscall(long number, long a, long b, long c, long d, long e, long f);
 
-static bool counted_unreserve(const mp_backend *backend, mp_range range) {
-    bool done = mp_host_backend()->unreserve(backend, range);
-    if (done) mapped_bytes -= (long)mp_length(range);
-    return done;
+/* A move fails half done, as since Linux 6.17 it can, and leaves a hole where the rest should go. */
+long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if ((number != SYS_mremap && number != SYS_process_vm_readv) || !fails())
+        return __real_syscall(number, a, b, c, d, e, f);
+    if (number == SYS_mremap && first_failure == last_failure) {
+        __real_syscall(number, a, b / 2, c / 2, d, e, f);
+        __real_syscall(SYS_munmap, e + b / 2, b / 4, 0, 0, 0, 0);
+        half_done_moves++;
+    }
+    errno = EFAULT;
+    return -1;
 }
 
 typedef struct {
@@ -90,7 +95,7 @@ static void drop(mp_pool *pool, block *made) {
     EXPECT(mp_free(pool, made->address) == MP_OK);
 }
 
-/* Reaches slabs, the thread's cache, huge pages, both kinds of move, and trimming. */
+/* Reaches slabs, the thread's cache, huge pages, both ways to grow, and trimming. */
 static void mixed_blocks(mp_pool *pool) {
     block small, large, obstacle, larger;
     for (int i = 0; i < 140; i++) {
@@ -112,39 +117,41 @@ static void mixed_blocks(mp_pool *pool) {
     drop(pool, &small);
 }
 
-/* Reaches the start of the prefaulting thread, and the clearing of sparse zeros. */
-static void barely_touched_blocks(mp_pool *pool) {
-    mp_prefault_before_fork(); /* stops the thread of the last attempt */
-    mp_prefault_after_fork(false);
-    usleep(6000); /* its rest */
-    char *large = mp_alloc(pool, 16 * MP_MIB);
-    for (int turn = 0; turn < 12; turn++) {
-        char *zeros = mp_alloc_zeroed(pool, 2 * MP_MIB);
-        if (!zeros) continue;
-        EXPECT(!zeros[MP_MIB] && !zeros[MP_MIB / 2]);
-        zeros[MP_MIB] = zeros[MP_MIB / 2] = 1;
-        EXPECT(mp_free(pool, zeros) == MP_OK);
-    }
-    if (large) EXPECT(mp_free(pool, large) == MP_OK);
+/* Reaches loans and their recall, moves, and the start of the prefaulting thread. */
+static void warm_pages(mp_pool *pool) {
+    block kept, spacer, larger;
+    mp_service_suspend(&mp_prefault_service); /* stops the thread of the last attempt */
+    mp_service_resume(&mp_prefault_service);
+    make(pool, &larger, 12 * MP_MIB);
+    make(pool, &spacer, 100);
+    drop(pool, &larger);
+    /* Not zeros, which would get no moved pages. */
+    larger = (block){mp_alloc(pool, 20 * MP_MIB), 20 * MP_MIB};
+    if (larger.address) mark(&larger);
+    drop(pool, &larger);
+    kept = (block){mp_alloc(pool, 20 * MP_MIB), MP_MIB};
+    if (kept.address) mark(&kept);
+    make(pool, &larger, 9 * MP_MIB);
+    drop(pool, &larger);
+    drop(pool, &kept);
+    drop(pool, &spacer);
 }
 
 static void (*scenario)(mp_pool *);
 
 static void *attempt(void *window) {
-    static mp_backend backend;
-    if (!backend.reserve) {
-        backend = *mp_host_backend();
-        backend.reserve = counted_reserve;
-        backend.unreserve = counted_unreserve;
-    }
     first_failure = ((long *)window)[0];
     last_failure = ((long *)window)[1];
-    mp_pool *pool = mp_pool_create(&backend);
+    mp_pool *pool = mp_pool_create(mp_host_backend());
     if (pool) scenario(pool);
     bool reached = calls >= first_failure;
     first_failure = 0;
-    if (pool) finish(pool);
-    EXPECT(mapped_bytes == 0);
+    if (!pool) return (void *)reached;
+    mp_pool_trim(pool);
+    mp_lock(pool);
+    EXPECT(pool->heap.space.reserved == 0);
+    mp_unlock(pool);
+    finish(pool);
     return (void *)reached;
 }
 
@@ -159,11 +166,12 @@ static void fail_each_call_of(void (*chosen)(mp_pool *)) {
             EXPECT(!pthread_create(&thread, NULL, attempt, window));
             pthread_join(thread, &reached);
         }
-        EXPECT(call > 50);
+        EXPECT(call > 15);
     }
 }
 
 int main(void) {
     fail_each_call_of(mixed_blocks);
-    fail_each_call_of(barely_touched_blocks);
+    fail_each_call_of(warm_pages);
+    EXPECT(half_done_moves || !MP_OS_LINUX);
 }

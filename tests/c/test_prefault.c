@@ -11,7 +11,7 @@ static char *block;
 
 static char *granule(int number) { return block + (size_t)number * MP_GRANULE; }
 static bool has_memory(int number) {
-    return mp_os_is_all_written((uintptr_t)granule(number), MP_GRANULE);
+    return mp_os_is_all_written(mp_range_at((uintptr_t)granule(number), MP_GRANULE));
 }
 
 static bool soon_has_memory(int number) {
@@ -100,9 +100,9 @@ static void run(void (*test)(void)) {
 }
 
 int main(void) {
-    uintptr_t probe = mp_os_map(MP_GRANULE, MP_GRANULE);
-    mp_os_fault_in(probe, MP_GRANULE);
-    if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe, MP_GRANULE)) {
+    mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
+    mp_os_fault_in(probe);
+    if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe)) {
         run(upward);
         run(downward_with_zeros);
         run(untouched_blocks_leave_no_grudge);

@@ -4,7 +4,6 @@
  *     test_stress [OPERATIONS [SEED]]
  *
  * With millions of operations it is a soak, and also requires that the process stops growing. */
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -16,6 +15,7 @@ typedef struct {
     void *address;
     size_t size;
     int pool, byte;
+    bool native;
 } block;
 
 typedef struct {
@@ -40,8 +40,10 @@ static void make(worker *self, block *slot, unsigned choice) {
     *slot = (block){.size = random_size(self), .pool = choice % 16 == 0};
     mp_pool *pool = pools[slot->pool];
     size_t alignment = choice % 31 ? 64 : (size_t)128 << next_random(&self->random) % 16;
-    slot->address = choice % 3 ? mp_alloc_aligned(pool, slot->size, alignment)
-                               : mp_alloc_zeroed(pool, slot->size);
+    slot->native = choice % 5 == 0 && slot->size >= 8192;
+    slot->address = slot->native ? mp_native_alloc(pool, slot->size, alignment, choice % 3 == 0)
+                    : choice % 3 ? mp_alloc_aligned(pool, slot->size, alignment)
+                                 : mp_alloc_zeroed(pool, slot->size);
     EXPECT(slot->address);
     if (choice % 3) EXPECT((uintptr_t)slot->address % alignment == 0);
     else EXPECT(all_bytes_are(slot->address, slot->size, 0));
@@ -50,13 +52,15 @@ static void make(worker *self, block *slot, unsigned choice) {
 static void discard(block *slot) {
     if (!slot->address) return;
     EXPECT(all_bytes_are(slot->address, slot->size, slot->byte));
-    EXPECT(mp_free(pools[slot->pool], slot->address) == MP_OK);
+    EXPECT(mp_free(pools[slot->pool], slot->address) == (slot->native ? MP_FOREIGN : MP_OK));
+    if (slot->native) mp_native_free(pools[slot->pool], slot->address);
     slot->address = NULL;
 }
 
 static void resize(worker *self, block *slot) {
     size_t size = next_random(&self->random) % 2 ? random_size(self) : slot->size * 5 / 4;
-    EXPECT(mp_resize(pools[slot->pool], &slot->address, size) == MP_OK);
+    if (slot->native) EXPECT(mp_native_resize(pools[slot->pool], &slot->address, size));
+    else EXPECT(mp_resize(pools[slot->pool], &slot->address, size) == MP_OK);
     EXPECT(all_bytes_are(slot->address, mp_min(size, slot->size), slot->byte));
     slot->size = size;
 }
@@ -91,8 +95,8 @@ static void *work(void *argument) {
         }
         if (slot->address) resize(self, slot);
         else make(self, slot, choice);
-        self->allocations++;
-        self->allocated += slot->size;
+        self->allocations += !slot->native;
+        self->allocated += slot->native ? 0 : slot->size;
         slot->byte = (int)(choice >> 16 & 255);
         memset(slot->address, slot->byte, slot->size);
     }
@@ -100,7 +104,7 @@ static void *work(void *argument) {
 }
 
 typedef struct {
-    size_t resident, records, mappings;
+    size_t resident, mappings;
 } footprint;
 
 static footprint measure(footprint most) {
@@ -109,8 +113,7 @@ static footprint measure(footprint most) {
     for (int letter; (letter = fgetc(maps)) != EOF;) mappings += letter == '\n';
     fclose(maps);
     size_t beyond_live = mp_excess(mp_os_resident_bytes(), mp_device_stats(NULL).peak_usage);
-    return (footprint){mp_max(most.resident, beyond_live), mp_max(most.records, mallinfo2().uordblks),
-                       mp_max(most.mappings, mappings)};
+    return (footprint){mp_max(most.resident, beyond_live), mp_max(most.mappings, mappings)};
 }
 
 int main(int argc, char **argv) {
@@ -130,10 +133,9 @@ int main(int argc, char **argv) {
     }
     if (operations >= SOAK) {
         for (int half = 0; half < 2; half++)
-            printf("half %d, at most: %zu bytes resident beyond the peak, %zu of records, %zu mappings\n",
-                   half + 1, halves[half].resident, halves[half].records, halves[half].mappings);
+            printf("half %d, at most: %zu bytes resident beyond the peak, %zu mappings\n",
+                   half + 1, halves[half].resident, halves[half].mappings);
         EXPECT(halves[1].resident <= halves[0].resident + 16 * MP_MIB);
-        EXPECT(halves[1].records <= halves[0].records * 3 / 2);
         EXPECT(halves[1].mappings <= halves[0].mappings * 3 / 2);
     }
 
@@ -147,6 +149,7 @@ int main(int argc, char **argv) {
     mp_stats stats = mp_device_stats(mp_host_backend());
     EXPECT(stats.allocation_count == allocations && stats.deallocation_count == allocations);
     EXPECT(stats.total_allocated == allocated && stats.total_deallocated == allocated);
+    EXPECT(mp_native_bytes() == 0);
     finish(pools[0]);
     finish(pools[1]);
 }

@@ -1,4 +1,4 @@
-/* The peak and the limit stay exact while threads work from their own tabs. */
+/* The peak and the limit stay exact while threads work from their own shards. */
 #include <pthread.h>
 #include <stdatomic.h>
 

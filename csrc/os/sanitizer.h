@@ -10,9 +10,11 @@
 
 #if defined(__SANITIZE_ADDRESS__) || MP_HAS_FEATURE(address_sanitizer)
 #include <sanitizer/asan_interface.h>
+#define MP_ADDRESS_SANITIZER 1
 #define mp_poison(start, size) __asan_poison_memory_region((void *)(start), size)
 #define mp_unpoison(start, size) __asan_unpoison_memory_region((void *)(start), size)
 #else
+#define MP_ADDRESS_SANITIZER 0
 #define mp_poison(start, size) ((void)0)
 #define mp_unpoison(start, size) ((void)0)
 #endif

@@ -1,0 +1,39 @@
+/* From an address to its block or slab, in two loads and with no lock: every `free` in the process
+ * asks. It is all inline but for the root, so that the preloaded library can read it too.
+ *
+ * A block has one entry, for the 4 KiB in which its address lies; so blocks are no shorter than
+ * that. A slab has one for each 4 KiB. An entry changes only while its block is not in use. */
+#ifndef MP_PAGE_MAP_H
+#define MP_PAGE_MAP_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "os/compiler.h"
+#include "os/sizes.h"
+
+enum {
+    MP_MAP_UNIT = 4096,
+    MP_MAP_FANOUT = 1 << 18, /* two levels cover 48 bits of address */
+    MP_SLAB_BIT = 1,         /* set in the entries of slabs */
+};
+
+typedef _Atomic uintptr_t mp_map_entry;
+typedef _Atomic(mp_map_entry *) mp_map_leaf;
+extern MP_HIDDEN mp_map_leaf mp_page_map[MP_MAP_FANOUT];
+
+/* Acquiring pairs with the release in mp_page_map_set, so that a leaf or a record is seen whole. */
+static inline uintptr_t mp_page_map_get(mp_map_leaf *root, const void *address) {
+    uintptr_t unit = (uintptr_t)address / MP_MAP_UNIT;
+    if (unit / MP_MAP_FANOUT >= MP_MAP_FANOUT) return 0;
+    mp_map_entry *leaf = atomic_load_explicit(&root[unit / MP_MAP_FANOUT], memory_order_acquire);
+    return leaf ? atomic_load_explicit(&leaf[unit % MP_MAP_FANOUT], memory_order_acquire) : 0;
+}
+
+/* Sets a leaf aside, so that the next entry can be set wherever its block turns out to be. */
+bool mp_page_map_prepare(mp_map_entry **spare);
+void mp_page_map_drop_spare(mp_map_entry *spare);
+/* `spare` may be NULL where an entry in the same GiB has been set before. */
+void mp_page_map_set(const void *address, uintptr_t entry, mp_map_entry **spare);
+
+#endif

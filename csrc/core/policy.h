@@ -1,0 +1,55 @@
+/* What differs between kinds of memory. host/ and device/ each fill in one table, and the core
+ * never asks which it has. Calls hold the pool's lock unless they say otherwise. */
+#ifndef MP_POLICY_H
+#define MP_POLICY_H
+
+#include "core/extent.h"
+#include "core/pool.h"
+
+typedef struct {
+    size_t size, alignment;
+    bool zeroed;
+    bool native;             /* for malloc's caller, not for an array */
+    bool slab;               /* for the core, which needs just this size and will fill it */
+    bool grown;              /* to replace a block that could not grow, and is likely to again */
+    bool must_not_wait;      /* fail rather than call a driver */
+    const mp_stream *stream; /* NULL unless on a device */
+} mp_demand;
+
+typedef struct {
+    mp_extent *extent; /* NULL on failure */
+    mp_range fresh;    /* a part that is known to read as zero */
+    mp_range lazy;     /* the policy's own, for `prepare` */
+    bool reused;       /* it took no new memory */
+} mp_block;
+
+typedef enum {
+    MP_ARRAY_CALL,
+    MP_NATIVE_ALLOCATION,
+    MP_NATIVE_FREE, /* which the C library may make with its threads' lock held */
+} mp_occasion;
+
+typedef struct mp_policy {
+    size_t state_size; /* of a heap's `state`, which starts zeroed */
+    /* The memory is the process's own: a forked child keeps it, and the pool's lock is never held
+     * for long. Its blocks are in the page map, and the core adds slabs and thread caches. */
+    bool is_local;
+
+    /* Sets the extent's `address` and `requested`. */
+    mp_block (*take)(mp_heap *, const mp_demand *);
+    /* With no lock held, before the block is used: clears it if it is to be zeroed. */
+    void (*prepare)(const mp_block *, const mp_demand *);
+    mp_extent *(*find)(mp_heap *, const void *address); /* the live extent handed out there */
+    void (*give)(mp_heap *, mp_extent *, const mp_stream *);
+    /* Resizes without copying, perhaps to a new `address`. False if it would rather not. */
+    bool (*resize)(mp_heap *, mp_extent *, size_t size);
+    /* With no lock held: copies from a block that is about to be freed. */
+    void (*copy)(const mp_block *to, mp_extent *from, size_t size);
+    /* Gives back the cache, and if `addresses_too` every address that can be spared. */
+    void (*trim)(mp_heap *, bool addresses_too);
+    /* With no lock held, after a call that left the heap's `needs_tending` set. */
+    void (*tend)(mp_pool *, mp_occasion);
+    void (*destroy)(mp_heap *);
+} mp_policy;
+
+#endif

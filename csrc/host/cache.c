@@ -1,0 +1,176 @@
+/* What becomes of freed blocks: which are cached, and when the cache is given back. */
+#include "host/host_heap.h"
+#include "host/prefault.h"
+#include "host/probe.h"
+#include "os/sanitizer.h"
+
+/* Each hole in the addresses, and each moved granule, can be a kernel mapping of its own, and a
+ * process may have 65,530. */
+#define SMALLEST_HOLE (256 * MP_KIB)
+enum { MOST_MOVED_GRANULES = 8192, MOVE_CANDIDATES = 64 };
+
+size_t mp_host_release(mp_heap *heap, size_t bytes) {
+    mp_host_heap *host = mp_host_of(heap);
+    size_t committed = mp_heap_committed(heap), released = mp_space_release_oldest(&heap->space, bytes);
+    if (!released) return 0;
+    host->least_cached = mp_excess(host->least_cached, released);
+    /* Releasing maps anew, so the moved granules among these pages merge again. */
+    host->moved_granules -= host->moved_granules * released / committed;
+    return released;
+}
+
+/* ---- Keeping to the peak ---- */
+
+/* What malloc would have kept is always allowed. */
+size_t mp_host_margin(const mp_heap *heap) {
+    const mp_host_heap *host = mp_host_of(heap);
+    return mp_max(MP_LEAST_MARGIN + host->extra_margin, host->malloc_model.written_bytes);
+}
+
+static size_t over_budget(const mp_heap *heap) {
+    return mp_excess(mp_heap_committed(heap), heap->peak_used + mp_host_margin(heap));
+}
+
+/* Moves up to `bytes` of idle granules to the start of `fresh`, and returns what stays fresh. */
+static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) {
+    mp_host_heap *host = mp_host_of(heap);
+    mp_range target = mp_inner(fresh, MP_GRANULE);
+    target.end = mp_min(target.end, target.start + mp_round_up(bytes, MP_GRANULE));
+    host->moved_granules = mp_min(host->moved_granules, mp_heap_committed(heap) / MP_GRANULE);
+    /* Beyond a limit on addresses, which may have been set a moment ago, a move leaves a hole. */
+    if (!MP_OS_LINUX || !mp_length(target) || host->moved_granules > MOST_MOVED_GRANULES ||
+        !mp_os_would_grant(4 * MP_GRANULE))
+        return fresh;
+    mp_link *next = heap->space.by_age.first;
+    for (int tries = 0; next && mp_length(target) && tries < MOVE_CANDIDATES; tries++) {
+        mp_extent *source = MP_ITEM(next, mp_extent, by_age);
+        mp_range idle = mp_inner(source->range, MP_GRANULE);
+        size_t wanted = mp_min(mp_min(mp_length(idle), mp_length(target)), MOST_MOVED_GRANULES * MP_GRANULE);
+        next = next->next;
+        if (!wanted) continue;
+        mp_range moved = {idle.end - wanted, idle.end - wanted};
+        for (; moved.end < idle.end; moved.end += MP_GRANULE) {
+            /* Even a move that fails may have brought some pages. */
+            fresh.start = target.start += MP_GRANULE;
+            if (!mp_os_move(target.start - MP_GRANULE, mp_range_at(moved.end, MP_GRANULE))) break;
+            host->moved_granules++;
+        }
+        if (!mp_length(moved) || !mp_space_release(&heap->space, source, moved) || moved.end < idle.end) break;
+        next = heap->space.by_age.first;
+    }
+    return fresh;
+}
+
+static void recall_loans(mp_loans *loans, size_t bytes) {
+    for (mp_recall recall; bytes && mp_loans_recall(loans, 0, &recall);) {
+        for (const mp_range *run = recall.runs; run < recall.runs + recall.count; run++) {
+            mp_os_reclaim(*run);
+            bytes = mp_excess(bytes, mp_length(*run));
+        }
+    }
+}
+
+/* A loop whose blocks need more room than the margin allows would pay for it on every turn. So each
+ * time that the rule bites without a new peak, the margin widens, up to a bound: quickly if pages
+ * were lost, slowly if they were only moved. */
+mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move) {
+    mp_host_heap *host = mp_host_of(heap);
+    recall_loans(&host->loans, heap->peak_used - old_peak);
+    size_t excess = over_budget(heap);
+    if (!excess) return fresh;
+    if (may_move) fresh = move_idle_granules(heap, fresh, excess);
+    size_t released = mp_host_release(heap, over_budget(heap));
+    if (heap->peak_used == old_peak)
+        host->extra_margin =
+            mp_min(host->extra_margin + 2 * released + excess / 16, MP_LEAST_MARGIN + heap->peak_used / 16);
+    return fresh;
+}
+
+void mp_host_forget_peak(mp_heap *heap) {
+    mp_space_unreserve(&heap->space, mp_is_short_of_addresses(heap) ? SMALLEST_HOLE : SIZE_MAX);
+    heap->peak_used = mp_heap_committed(heap);
+    mp_host_of(heap)->extra_margin = 0;
+}
+
+void mp_host_trim(mp_heap *heap, bool addresses_too) {
+    mp_host_release(heap, SIZE_MAX);
+    if (addresses_too) mp_space_unreserve(&heap->space, SMALLEST_HOLE);
+    mp_host_forget_peak(heap);
+}
+
+/* ---- Limits on memory and on addresses ---- */
+
+/* The cache leaves room for the rest of the program: it shrinks as memory fills up. */
+static size_t cache_ceiling(const mp_heap *heap) {
+    size_t memory = heap->space.backend->memory_size;
+    return mp_max(mp_min(memory / 4, mp_excess(memory / 4 * 3, heap->used) / 2), memory / 64);
+}
+
+static size_t idle_addresses(const mp_heap *heap) { return mp_heap_cached(heap) + heap->space.vacant.bytes; }
+
+/* Other allocators cannot ask us for addresses, so under a limit we hold few idle ones. */
+static void shed_idle_addresses(mp_heap *heap) {
+    mp_host_heap *host = mp_host_of(heap);
+    if (!mp_is_short_of_addresses(heap)) return;
+    if (idle_addresses(heap) > host->idle_addresses_kept + host->address_limit / 16) {
+        mp_host_release(heap, SIZE_MAX);
+        mp_space_unreserve(&heap->space, SMALLEST_HOLE);
+        host->idle_addresses_kept = idle_addresses(heap);
+    }
+    host->idle_addresses_kept = mp_min(host->idle_addresses_kept, idle_addresses(heap));
+}
+
+void mp_host_follow_address_limit(mp_heap *heap) {
+    mp_host_of(heap)->address_limit = heap->space.backend->address_limit(heap->space.backend);
+    shed_idle_addresses(heap);
+}
+
+/* ---- Freeing ---- */
+
+/* The part of a freed block that is worth caching: up to the last piece that was written, if most
+ * before it were too. Later owners would otherwise make the rest resident bit by bit. */
+static mp_range written_part(mp_heap *heap, mp_extent *extent, mp_range probed) {
+    mp_probe probe = mp_probe_of(probed, MP_MOST_PEEKS);
+    mp_unpoison(probed.start, mp_length(probed));
+    unsigned written = mp_probe_freed(probe), end = written ? mp_log2(written) + 1 : 0;
+    mp_poison(probed.start, mp_length(probed));
+    if (written == mp_all_pieces(probe)) mp_paging_saw_dense(&mp_host_of(heap)->paging, extent);
+    if (2 * (unsigned)__builtin_popcount(written) <= end) end = 0;
+    if (2 * end <= probe.count) mp_paging_saw_sparse(&mp_host_of(heap)->paging, extent);
+    if (end == probe.count) return extent->range;
+    return (mp_range){extent->range.start, end ? mp_piece_start(probe, end) : extent->range.start};
+}
+
+size_t mp_host_retire(mp_heap *heap, mp_extent *extent, mp_range probed) {
+    mp_range range = extent->range, kept = range;
+    if (extent->is_sparse) kept.end = kept.start;
+    else if (mp_length(probed) >= MP_SMALLEST_PROBED) kept = written_part(heap, extent, probed);
+    extent->stream = 0;
+    mp_extent *cached = mp_heap_cache(heap, extent);
+    if (kept.end < range.end) {
+        mp_range pages = mp_overlap(mp_outer((mp_range){kept.end, range.end}, heap->space.backend->page_size),
+                                    mp_space_pages_in(&heap->space, cached));
+        /* These pages never counted toward the process's peak. */
+        if (mp_length(pages) && mp_space_release(&heap->space, cached, pages))
+            heap->peak_used = mp_max(mp_excess(heap->peak_used, mp_length(pages)), heap->used);
+    }
+    size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
+    if (surplus) mp_host_release(heap, surplus);
+    shed_idle_addresses(heap);
+    return mp_length(kept);
+}
+
+void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
+    mp_host_heap *host = mp_host_of(heap);
+    size_t size = block->requested;
+    bool was_mapped = block->marks & MP_MALLOC_WOULD_MAP;
+    mp_page_map_set(block->address, 0, NULL);
+    mp_loans_end(&host->loans, block);
+    if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
+    mp_paging_forget(&host->paging, block);
+    size_t written = mp_host_retire(heap, block, block->marks & MP_MAY_BE_SPARSE ? mp_bytes_of(block) : (mp_range){0, 0});
+    if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
+        host->size_to_show_malloc = size;
+        heap->needs_tending = true;
+    }
+}

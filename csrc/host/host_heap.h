@@ -1,0 +1,88 @@
+/* The policy for ordinary memory. Its rule is that the process holds no more than it would under
+ * malloc, at its peak and at rest. Three things keep it:
+ *
+ *   - The cache holds only resident pages: a freed block that was barely written is given back.
+ *   - Used and cached bytes stay within a margin of the most ever used. Growth beyond that moves
+ *     idle granules under the new block, or gives idle pages back.
+ *   - Warm pages that a live block never writes are taken back from it: see loans.h.
+ *
+ * The pool's lock guards it all. */
+#ifndef MP_HOST_HEAP_H
+#define MP_HOST_HEAP_H
+
+#include "core/heap.h"
+#include "core/page_map.h"
+#include "host/loans.h"
+#include "host/malloc_model.h"
+#include "host/paging.h"
+#include "os/os.h"
+
+#define MP_LEAST_MARGIN (2 * MP_GRANULE)
+
+typedef struct {
+    size_t extra_margin;        /* earned by a loop that needs it */
+    size_t moved_granules;      /* an estimate of those that are still mappings of their own */
+    size_t address_limit;       /* as it was when last asked; 0 until then */
+    size_t idle_addresses_kept; /* in pieces too small to give back */
+    unsigned stagger;
+    mp_map_entry *spare_leaf;
+    mp_malloc_model malloc_model;
+    mp_loans loans;
+    mp_paging paging;
+
+    /* To be done once the lock is dropped. */
+    size_t size_to_show_malloc;
+    bool has_prefault_job;
+
+    /* The janitor's. */
+    bool watched;
+    size_t recent_peak;   /* of used bytes, since it last looked */
+    size_t least_cached;  /* since it last swept: this much was never needed */
+    size_t resident_need; /* the most that the process would have held had this pool cached nothing */
+    size_t to_release;
+} mp_host_heap;
+
+static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state; }
+
+static inline bool mp_is_short_of_addresses(const mp_heap *heap) {
+    size_t limit = mp_host_of(heap)->address_limit;
+    return limit && limit != SIZE_MAX;
+}
+
+/* From here up malloc would at first map a block, and a program may protect or lock all its pages.
+ * So it shares none, and starts some way into the first. Sizes that a thread's cache takes for
+ * equal get the same answer. */
+static inline bool mp_has_own_pages(const mp_heap *heap, size_t size) {
+    return size + MP_ALIGNMENT > 32 * heap->space.backend->page_size;
+}
+
+static inline mp_range mp_bytes_of(const mp_extent *block) {
+    return mp_range_at((uintptr_t)block->address, block->requested);
+}
+
+/* place.c */
+mp_block mp_host_take(mp_heap *heap, const mp_demand *demand);
+void mp_host_prepare(const mp_block *block, const mp_demand *demand);
+/* Commits the vacant pages `fresh` of a vacant extent. */
+bool mp_host_commit(mp_heap *heap, const mp_extent *vacant, mp_range fresh);
+
+/* growth.c */
+bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size);
+void mp_host_copy(const mp_block *to, mp_extent *from, size_t size);
+
+/* cache.c */
+void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream);
+/* Caches the pieces of an extent that were written, all if `probed` is empty, and gives back the
+ * rest. Returns how many bytes were cached. */
+size_t mp_host_retire(mp_heap *heap, mp_extent *extent, mp_range probed);
+/* Called once `fresh` pages have been added to a block, when the peak was `old_peak`. Returns those
+ * that are still fresh. */
+mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move);
+size_t mp_host_release(mp_heap *heap, size_t bytes); /* oldest first; returns how much */
+size_t mp_host_margin(const mp_heap *heap);
+/* Gives back unused addresses, and takes the present for the peak. */
+void mp_host_forget_peak(mp_heap *heap);
+void mp_host_trim(mp_heap *heap, bool addresses_too);
+void mp_host_follow_address_limit(mp_heap *heap); /* a program can set one at any time */
+
+#endif

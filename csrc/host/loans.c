@@ -1,0 +1,117 @@
+#include "host/loans.h"
+
+#include "core/backend.h"
+#include "host/probe.h"
+
+enum { MOST_DECLINED = 1024 };
+
+static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
+    return block->exposed ? &loans->exposed : &loans->secured;
+}
+
+static void close_loan(mp_loans *loans, mp_extent *block) {
+    mp_list_remove(list_of(loans, block), &block->in_loans);
+    loans->exposed_bytes -= block->exposed;
+    loans->secured_count -= block->is_secured;
+    block->marks &= 0xFF & ~MP_ON_LOAN;
+    block->exposed = block->is_secured = 0;
+}
+
+void mp_loans_end(mp_loans *loans, mp_extent *block) {
+    if (block->marks & MP_ON_LOAN) close_loan(loans, block);
+    if (block->marks & MP_IN_DEFAULT && !--loans->defaults) loans->to_decline = 0;
+    block->marks &= ~MP_IN_DEFAULT;
+}
+
+static mp_probe probe_of(const mp_extent *block) { return mp_probe_of(block->loan, MP_MOST_PEEKS); }
+
+static bool is_nearly_all(mp_probe probe, unsigned pieces) {
+    return (unsigned)__builtin_popcount(pieces) >= probe.count - probe.count / 16;
+}
+
+/* Looks at the oldest exposed loans until there is room for `bytes` more, or one is unwritten. */
+static bool make_room(mp_loans *loans, size_t bytes) {
+    if (bytes > MP_MOST_EXPOSED) return false;
+    while (loans->exposed_bytes + bytes > MP_MOST_EXPOSED) {
+        mp_extent *oldest = MP_ITEM(loans->exposed.first, mp_extent, in_loans);
+        if (!is_nearly_all(probe_of(oldest), mp_probe_live(probe_of(oldest)))) {
+            mp_list_remove(&loans->exposed, &oldest->in_loans);
+            mp_list_append(&loans->exposed, &oldest->in_loans);
+            return false;
+        }
+        close_loan(loans, oldest);
+    }
+    return true;
+}
+
+mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_range zeros) {
+    size_t warm = mp_length(range) - mp_length(mp_overlap(range, zeros));
+    mp_range lazy = {0, 0};
+    if (warm < MP_SMALLEST_PROBED) return lazy;
+    if (!make_room(loans, warm)) {
+        /* Freeing part of a huge page splits it, so the ends are exposed if they can be. */
+        lazy = mp_inner(range, MP_GRANULE);
+        warm = mp_length(range) - mp_length(lazy);
+        if (!mp_length(lazy) || !make_room(loans, warm)) {
+            lazy = mp_inner(range, mp_os_page_size());
+            warm = 0;
+        }
+        if (!mp_length(lazy)) return lazy;
+    }
+    block->loan = range;
+    block->marks |= (uint16_t)(MP_ON_LOAN | loans->now << 8);
+    loans->exposed_bytes += block->exposed = (uint32_t)warm;
+    loans->secured_count += block->is_secured = mp_length(lazy);
+    mp_list_append(list_of(loans, block), &block->in_loans);
+    mp_probe_clear(probe_of(block), zeros);
+    return lazy;
+}
+
+bool mp_loans_decline(mp_loans *loans) {
+    if (!loans->to_decline) return false;
+    loans->to_decline--;
+    return true;
+}
+
+static void declare_default(mp_loans *loans, mp_extent *block) {
+    if (block->marks & MP_IN_DEFAULT) return;
+    block->marks |= MP_IN_DEFAULT;
+    loans->to_decline = (unsigned)mp_min((size_t)1 << 2 * mp_min(++loans->defaults, 8), MOST_DECLINED);
+}
+
+static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
+    if (!loans->secured_count) return NULL;
+    mp_list *lists[] = {&loans->secured, &loans->exposed};
+    for (int list = 0; list < 2; list++) {
+        MP_FOR_EACH(mp_extent, block, lists[list], in_loans) {
+            if (block->is_secured && (uint8_t)(loans->now - (block->marks >> 8)) >= least_age) return block;
+            if (lists[list] == &loans->secured) break; /* the rest are younger */
+        }
+    }
+    return NULL;
+}
+
+bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall) {
+    mp_extent *block = oldest_secured(loans, least_age);
+    if (!block) return false;
+    mp_probe probe = probe_of(block);
+    unsigned unwritten = mp_all_pieces(probe) & ~mp_probe_live(probe);
+    if (mp_length(block->loan) > MP_MOST_EXPOSED && 2 * (unsigned)__builtin_popcount(unwritten) > probe.count)
+        declare_default(loans, block);
+    /* A written spot vouches for little of its piece, if the next is unwritten. */
+    unsigned wanted = unwritten | unwritten << 1 | unwritten >> 1;
+    size_t unit = block->exposed ? MP_GRANULE : mp_os_page_size();
+    recall->count = 0;
+    for (unsigned first = 0, end; first < probe.count; first = end + 1) {
+        for (end = first; end < probe.count && wanted >> end & 1;) end++;
+        mp_range pages = mp_inner((mp_range){mp_piece_start(probe, first), mp_piece_start(probe, end)}, unit);
+        if (mp_length(pages)) recall->runs[recall->count++] = pages;
+    }
+    if (block->exposed && unwritten) {
+        block->is_secured = false;
+        loans->secured_count--;
+    } else {
+        close_loan(loans, block);
+    }
+    return true;
+}

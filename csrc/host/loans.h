@@ -1,0 +1,50 @@
+/* Keeps warm pages from being hoarded by blocks that never write them.
+ *
+ * Where malloc would have given a block untouched pages, which cost nothing until they are written,
+ * and the pool gives it resident ones, those are a loan. The loan ends when the block is freed, or
+ * is seen to be written. A few MiB may be out on trust: they are "exposed". Any more are "secured":
+ * freed lazily as they are handed out, so that the kernel can later take back just the pages that
+ * are still unwritten. A block that leaves a large loan unwritten is in default, and for a while
+ * large blocks get no warm pages. */
+#ifndef MP_LOANS_H
+#define MP_LOANS_H
+
+#include "core/extent.h"
+
+#define MP_MOST_EXPOSED (8 * MP_MIB)
+
+/* An extent's `marks`, for all of host/. The high byte is when its loan was made. */
+enum {
+    MP_ON_LOAN = 1 << 0,
+    MP_IN_DEFAULT = 1 << 1,
+    MP_MALLOC_WOULD_MAP = 1 << 2,
+    MP_MAY_BE_SPARSE = 1 << 3, /* to be probed when it is freed */
+    MP_GUESSED_WRONG = 1 << 4, /* it looked sparse in huge pages */
+    MP_ZEROED = 1 << 5,
+};
+
+/* All zeros is the start. */
+typedef struct {
+    mp_list exposed, secured; /* oldest first; a loan that is both is in the first */
+    size_t exposed_bytes, secured_count;
+    unsigned defaults, to_decline;
+    uint8_t now; /* whoever keeps time advances this */
+} mp_loans;
+
+/* Lends `range` of a block, of which `zeros` is not resident. Returns the pages that must be freed
+ * lazily, or else discarded, before the block is used. */
+mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_range zeros);
+void mp_loans_end(mp_loans *loans, mp_extent *block);
+/* Whether a request larger than MP_MOST_EXPOSED is to be refused warm pages. */
+bool mp_loans_decline(mp_loans *loans);
+
+/* Runs of pages for mp_os_reclaim, which is safe whatever has become of their block meanwhile. */
+typedef struct {
+    mp_range runs[8];
+    unsigned count;
+} mp_recall;
+
+/* Calls in the oldest secured loan, if it is of `least_age` or more. */
+bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall);
+
+#endif

@@ -1,0 +1,133 @@
+/* Where blocks go, and what is done to their pages before they are used. */
+#include "core/site.h"
+#include "host/host_heap.h"
+#include "host/prefault.h"
+#include "host/probe.h"
+#include "os/bytes.h"
+#include "os/sanitizer.h"
+
+#define LEAST_SEGMENT (64 * MP_MIB)
+
+/* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
+ * wait for unrelated stores. So blocks start this far apart within the period. */
+enum { STAGGER = 13 * 64, STAGGER_PERIOD = 4096 };
+
+/* The extent's size depends on the block's alone, so that a freed one fits the next of its kind. */
+static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, size_t *offset) {
+    size_t size = demand->size, page_size = heap->space.backend->page_size;
+    *offset = 0;
+    if (demand->slab) return (mp_shape){size, demand->alignment, 0};
+    if (!mp_has_own_pages(heap, size)) {
+        if (size >= 16 * STAGGER_PERIOD) size += (STAGGER - size) % STAGGER_PERIOD;
+        return (mp_shape){mp_round_up(mp_max(size, MP_MAP_UNIT), MP_ALIGNMENT), demand->alignment, 0};
+    }
+    *offset = mp_round_down((mp_host_of(heap)->stagger += STAGGER) % STAGGER_PERIOD, demand->alignment);
+    /* Without remapping, only room to spare keeps repeated growth from being quadratic. */
+    if (!MP_OS_LINUX && demand->grown) size += size / 2;
+    size += mp_excess(STAGGER_PERIOD, demand->alignment);
+    return (mp_shape){mp_round_up(size, page_size), mp_max(demand->alignment, page_size), 0};
+}
+
+/* Only granules that are wholly vacant are ever decommitted. */
+bool mp_host_commit(mp_heap *heap, const mp_extent *vacant, mp_range fresh) {
+    const mp_backend *backend = heap->space.backend;
+    mp_range closed = mp_overlap(mp_outer(fresh, MP_GRANULE), mp_inner(vacant->range, MP_GRANULE));
+    return !mp_length(closed) || backend->commit(backend, closed);
+}
+
+static mp_site site_of_own_segment(mp_space *space, mp_shape shape) {
+    mp_extent *vacant = mp_space_reserve(space, mp_round_up(shape.size, MP_GRANULE));
+    return vacant ? (mp_site){vacant, mp_range_at(vacant->range.start, shape.size)} : (mp_site){0};
+}
+
+static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *demand, bool reuse) {
+    mp_host_heap *host = mp_host_of(heap);
+    const mp_backend *backend = heap->space.backend;
+    if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
+    /* The kernel can grow a block without copying only if it is all one mapping. */
+    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE;
+    bool speculate = !alone && mp_paging_speculates(&host->paging, demand, mp_heap_committed(heap));
+    size_t reserved = heap->space.reserved;
+    mp_site site = alone ? site_of_own_segment(&heap->space, shape)
+                         : mp_find_site(&heap->space, shape, (mp_siting){reuse, speculate, LEAST_SEGMENT});
+    if (heap->space.reserved != reserved) host->address_limit = backend->address_limit(backend);
+    if (!site.vacant) return (mp_block){0};
+    mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
+    if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
+    size_t old_peak = heap->peak_used;
+    mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
+    bool is_advised = !alone && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
+    fresh = mp_host_keep_to_peak(heap, mp_overlap(fresh, block->range), old_peak, reuse && !alone);
+    if (!alone && !mp_is_short_of_addresses(heap) &&
+        mp_prefault_offer(fresh, !is_advised && mp_paging_allows_huge(demand)))
+        heap->needs_tending = host->has_prefault_job = true;
+    return (mp_block){.extent = block, .fresh = fresh, .reused = !mp_length(fresh)};
+}
+
+static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bool cold) {
+    mp_extent *cached = mp_size_index_fit(&heap->space.cached, shape);
+    if (!cached) return take_vacant(heap, shape, demand, !cold);
+    mp_range range = mp_place(shape, cached->range.start);
+    if (!cold) {
+        mp_extent *block = mp_space_carve(&heap->space, cached, range);
+        return (mp_block){.extent = mp_heap_adopt(heap, block, demand), .reused = true};
+    }
+    /* As many idle pages go, and where possible the block takes their place. */
+    mp_space_release(&heap->space, cached, range); /* whole pages, for so large a block */
+    return mp_space_prepare(&heap->space) ? take_vacant(heap, shape, demand, false) : (mp_block){0};
+}
+
+mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
+    mp_host_heap *host = mp_host_of(heap);
+    if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
+    size_t offset;
+    mp_shape shape = shape_of(heap, demand, &offset);
+    bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
+    mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
+    /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
+    bool cold = stock < MP_WOULD_REUSE && mp_has_own_pages(heap, demand->size) && demand->size > MP_MOST_EXPOSED &&
+                ((demand->zeroed && demand->size > 2 * host->paging.largest_dense[true]) ||
+                 mp_loans_decline(&host->loans));
+    cold |= !MP_OS_LINUX && demand->grown && mp_has_own_pages(heap, demand->size);
+    mp_block made = place(heap, shape, demand, cold);
+    mp_extent *block = made.extent;
+    if (!block) return made;
+
+    block->address = (char *)block->address + offset;
+    mp_page_map_set(block->address, (uintptr_t)block, &host->spare_leaf);
+    block->is_plain = stock == MP_WOULD_REUSE_WRITTEN && block != host->paging.sample;
+    if (demand->zeroed) block->marks |= MP_ZEROED;
+    if (stock == MP_WOULD_MAP) block->marks |= MP_MALLOC_WOULD_MAP;
+    if (stock < MP_WOULD_REUSE && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
+    if (stock != MP_WOULD_REUSE_WRITTEN) {
+        mp_unpoison(block->address, demand->size);
+        made.lazy = mp_loans_lend(&host->loans, block, mp_bytes_of(block), made.fresh);
+    }
+    host->recent_peak = mp_max(host->recent_peak, heap->used);
+    host->least_cached = mp_min(host->least_cached, mp_heap_cached(heap));
+    return made;
+}
+
+/* Pages that already read as zero are left alone, so that clearing makes none resident. */
+static void clear(mp_range range) {
+    enum { STEP = 4096 };
+    uintptr_t dirty = range.start; /* from here to `at` is yet to be cleared */
+    for (uintptr_t at = range.start, next; at < range.end; at = next) {
+        next = mp_min(mp_round_down(at + STEP, STEP), range.end);
+        if (!mp_is_filled_with((void *)at, next - at, 0)) continue;
+        if (dirty < at) memset((void *)dirty, 0, at - dirty);
+        dirty = next;
+    }
+    if (dirty < range.end) memset((void *)dirty, 0, range.end - dirty);
+}
+
+void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
+    if (demand->zeroed) {
+        mp_range bytes = mp_range_at((uintptr_t)block->extent->address, demand->size);
+        mp_range zeros = mp_overlap(block->fresh, bytes);
+        if (!mp_length(zeros)) zeros = (mp_range){bytes.end, bytes.end};
+        clear((mp_range){bytes.start, zeros.start});
+        clear((mp_range){zeros.end, bytes.end});
+    }
+    if (mp_length(block->lazy) && !mp_os_free_lazily(block->lazy)) mp_os_discard(block->lazy);
+}

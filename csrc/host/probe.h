@@ -1,0 +1,35 @@
+/* Estimates which parts of a block have been written, from their contents: the kernel cannot say,
+ * for a page that was already resident. A block is cut into equal pieces, each with one spot that
+ * starts as zeros. Data that is itself zero passes for unwritten, so a verdict may cost speed, and
+ * must never be trusted with contents. */
+#ifndef MP_PROBE_H
+#define MP_PROBE_H
+
+#include "os/os.h"
+
+/* Below this, malloc's own headers would touch too many pages for sparseness to matter. */
+#define MP_SMALLEST_PROBED (8 * MP_KIB)
+
+typedef struct {
+    mp_range range; /* of MP_SMALLEST_PROBED or more */
+    unsigned count; /* of pieces */
+} mp_probe;
+
+static inline mp_probe mp_probe_of(mp_range range, unsigned most_pieces) {
+    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 1, most_pieces)};
+}
+
+static inline uintptr_t mp_piece_start(mp_probe probe, unsigned piece) {
+    return probe.range.start + mp_length(probe.range) * piece / probe.count;
+}
+
+static inline unsigned mp_all_pieces(mp_probe probe) { return (1u << probe.count) - 1; }
+
+/* For a block that is about to be handed out. `zeros` need no clearing, and are not touched. */
+void mp_probe_clear(mp_probe probe, mp_range zeros);
+/* A bit for each piece that was written. The first costs a system call, and is safe on a block
+ * that is in use. The second gives up early, since reading an untouched page is a fault. */
+unsigned mp_probe_live(mp_probe probe);
+unsigned mp_probe_freed(mp_probe probe);
+
+#endif

@@ -1,0 +1,264 @@
+/* The C allocation functions, for LD_PRELOAD. They pass every call to the next allocator, which may
+ * be the user's own, until a Python process gives them a server. From then on large requests go
+ * there, and a block is told by its address. This is a library of its own, and needs only libc. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "malloc/preload.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* The loader tells its caller by the return address, so these must end in a jump. */
+#ifdef __clang__
+#define ENDS_IN_A_JUMP
+#define JUMP __attribute__((musttail)) return
+#else
+#define ENDS_IN_A_JUMP __attribute__((optimize("O2", "optimize-sibling-calls")))
+#define JUMP return
+#endif
+
+typedef void *(*symbol_finder)(void *handle, const char *name);
+
+/* The server is stored before the other two. A thread that sees either takes the slow path, and
+ * there loads the server with acquire; if it is not yet to be seen, no block of its can be here. */
+static _Atomic(const mp_malloc_server *) server;
+static _Atomic(mp_map_leaf *) page_map;
+static atomic_size_t threshold = SIZE_MAX;
+static atomic_bool has_deep_binding, next_knows_sizes;
+
+/* ---- The next allocator ---- */
+
+static symbol_finder real_dlsym(void) {
+#ifdef __GLIBC__
+    static _Atomic symbol_finder found;
+    static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"};
+    for (size_t i = 0; !found && i < sizeof versions / sizeof *versions; i++)
+        found = (symbol_finder)dlvsym(RTLD_NEXT, "dlsym", versions[i]);
+    return found;
+#else
+    return dlsym;
+#endif
+}
+
+/* Older loaders allocate while they look, and manage if that fails. */
+static MP_NEVER_INLINE void *find_function(void *handle, const char *name) {
+    static MP_THREAD_LOCAL volatile bool is_looking;
+    if (is_looking) return NULL;
+    is_looking = true;
+    int error = errno;
+    void *function = real_dlsym()(handle, name);
+    errno = error;
+    is_looking = false;
+    return function;
+}
+
+/* Defines next_NAME, which starts as a function that finds the real one. Every thread finds the
+ * same, and it is code, so the order in which they see it does not matter. */
+#define NEXT(type, name, parameters, arguments, failure)                           \
+    static type find_##name parameters;                                            \
+    static type(*_Atomic next_##name) parameters = find_##name;                    \
+    static type find_##name parameters {                                           \
+        type(*function) parameters = find_function(RTLD_NEXT, #name);              \
+        if (!function) return failure;                                             \
+        atomic_store_explicit(&next_##name, function, memory_order_relaxed);       \
+        return function arguments;                                                 \
+    }
+#define PASS(name) atomic_load_explicit(&next_##name, memory_order_relaxed)
+
+NEXT(void *, malloc, (size_t size), (size), NULL)
+NEXT(void *, calloc, (size_t count, size_t size), (count, size), NULL)
+NEXT(void *, realloc, (void *block, size_t size), (block, size), NULL)
+NEXT(void, free, (void *block), (block), )
+NEXT(void *, memalign, (size_t alignment, size_t size), (alignment, size), NULL)
+NEXT(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), NULL)
+NEXT(int, posix_memalign, (void **block, size_t alignment, size_t size), (block, alignment, size), ENOMEM)
+NEXT(size_t, malloc_usable_size, (void *block), (block), 0)
+NEXT(int, malloc_trim, (size_t pad), (pad), 0)
+
+/* ---- Allocation. Whatever the pool refuses is passed on too, and errno is then the next's. ---- */
+
+static MP_ALWAYS_INLINE bool is_large(size_t size) {
+    return !MP_LIKELY(size < atomic_load_explicit(&threshold, memory_order_relaxed));
+}
+
+static MP_ALWAYS_INLINE bool is_served(const void *block) {
+    mp_map_leaf *root = atomic_load_explicit(&page_map, memory_order_relaxed);
+    return root && mp_page_map_get(root, block);
+}
+
+static void *serve(size_t size, size_t alignment, bool zeroed) {
+    const mp_malloc_server *to = server;
+    bool is_power_of_two = alignment && !(alignment & (alignment - 1));
+    return to && is_large(size) && is_power_of_two ? to->allocate(size, alignment, zeroed) : NULL;
+}
+
+static MP_NEVER_INLINE void *malloc_large(size_t size) {
+    void *block = serve(size, 1, false);
+    return block ? block : PASS(malloc)(size);
+}
+
+EXPORTED void *malloc(size_t size) { return is_large(size) ? malloc_large(size) : PASS(malloc)(size); }
+
+EXPORTED void *calloc(size_t count, size_t size) {
+    size_t total;
+    void *block = !__builtin_mul_overflow(count, size, &total) && is_large(total) ? serve(total, 1, true) : NULL;
+    return block ? block : PASS(calloc)(count, size);
+}
+
+static MP_ALWAYS_INLINE void release(void *block) {
+    if (MP_LIKELY(!is_served(block))) PASS(free)(block);
+    else server->release(block);
+}
+
+EXPORTED void free(void *block) { release(block); }
+
+static void *move(void *to, void *from, size_t kept) {
+    memcpy(to, from, kept);
+    release(from);
+    return to;
+}
+
+static MP_NEVER_INLINE void *realloc_served(void *block, size_t size) {
+    if (!size) {
+        release(block);
+        return NULL;
+    }
+    /* Half, so that a block near the threshold is not handed back and forth. */
+    if (size >= server->threshold / 2 && server->resize(&block, size)) return block;
+    void *moved = PASS(malloc)(size);
+    return moved ? move(moved, block, mp_min(size, server->size_of(block))) : NULL;
+}
+
+/* A block that was large before the pool came stays where the kernel can remap it. */
+static MP_NEVER_INLINE void *realloc_to_large(void *block, size_t size) {
+    size_t old_size = block && next_knows_sizes ? PASS(malloc_usable_size)(block) : 0;
+    void *moved = (old_size || !block) && !is_large(old_size / 2) ? serve(size, 1, false) : NULL;
+    if (!moved) return PASS(realloc)(block, size);
+    return block ? move(moved, block, mp_min(size, old_size)) : moved;
+}
+
+EXPORTED void *realloc(void *block, size_t size) {
+    if (is_served(block)) return realloc_served(block, size);
+    return is_large(size) ? realloc_to_large(block, size) : PASS(realloc)(block, size);
+}
+
+/* These three go to the process's first `realloc` and `free`, as the C library's do: a program may
+ * have its own, ahead of ours. */
+
+EXPORTED void *reallocarray(void *block, size_t count, size_t size) {
+    static void *(*_Atomic first)(void *, size_t);
+    size_t total;
+    if (!first) first = find_function(RTLD_DEFAULT, "realloc");
+    if (!__builtin_mul_overflow(count, size, &total)) return first(block, total);
+    errno = ENOMEM;
+    return NULL;
+}
+
+EXPORTED void free_sized(void *block, size_t size) {
+    static void (*_Atomic first)(void *);
+    if (!first) first = find_function(RTLD_DEFAULT, "free");
+    first(block);
+}
+
+EXPORTED void free_aligned_sized(void *block, size_t alignment, size_t size) { free_sized(block, size); }
+
+EXPORTED void *memalign(size_t alignment, size_t size) {
+    void *block = serve(size, alignment, false);
+    return block ? block : PASS(memalign)(alignment, size);
+}
+
+EXPORTED void *aligned_alloc(size_t alignment, size_t size) {
+    void *block = serve(size, alignment, false);
+    return block ? block : PASS(aligned_alloc)(alignment, size);
+}
+
+EXPORTED int posix_memalign(void **result, size_t alignment, size_t size) {
+    void *block = alignment >= sizeof(void *) ? serve(size, alignment, false) : NULL;
+    if (!block) return PASS(posix_memalign)(result, alignment, size);
+    *result = block;
+    return 0;
+}
+
+EXPORTED size_t malloc_usable_size(void *block) {
+    return is_served(block) ? server->size_of(block) : PASS(malloc_usable_size)(block);
+}
+
+EXPORTED int malloc_trim(size_t pad) {
+    const mp_malloc_server *to = server;
+    if (to) to->trim();
+    return PASS(malloc_trim)(pad) || to;
+}
+
+/* ---- Ways round a preloaded library ---- */
+
+#ifdef __GLIBC__
+/* A program that opens the C library by name, as with ctypes.CDLL("libc.so.6"), would find a `free`
+ * that cannot take the pool's blocks. It gets ours, which passes the others on to that one. */
+static MP_NEVER_INLINE void *stand_in(void *handle, const char *name) {
+    static const char *const takers[] = {"free", "realloc", "reallocarray", "malloc_usable_size", "malloc_trim"};
+    for (size_t i = 0; i < sizeof takers / sizeof *takers; i++)
+        if (strcmp(name, takers[i]) == 0 && real_dlsym()(handle, name) == real_dlsym()(RTLD_NEXT, name))
+            return real_dlsym()(RTLD_DEFAULT, name);
+    return NULL;
+}
+
+EXPORTED ENDS_IN_A_JUMP void *dlsym(void *handle, const char *name) {
+    void *ours = server && handle != RTLD_NEXT && handle != RTLD_DEFAULT ? stand_in(handle, name) : NULL;
+    if (ours) return ours;
+    JUMP real_dlsym()(handle, name);
+}
+
+/* Such a library calls the C library's own `free`. So no more blocks are served, and only one that
+ * is live already could come to harm. */
+static MP_NEVER_INLINE void stop_for_deep_binding(void) {
+    static const char notice[] =
+        "mempool: a library was loaded with RTLD_DEEPBIND, so malloc is no longer pooled. If it fails "
+        "to free an older block, use `mempool run --arrays-only`.\n";
+    threshold = SIZE_MAX;
+    if (!atomic_exchange(&has_deep_binding, true) && server) (void)!write(STDERR_FILENO, notice, sizeof notice - 1);
+}
+
+NEXT(void *, dlopen, (const char *path, int flags), (path, flags), NULL)
+
+EXPORTED ENDS_IN_A_JUMP void *dlopen(const char *path, int flags) {
+    if (flags & RTLD_DEEPBIND) stop_for_deep_binding();
+    if (PASS(dlopen) == find_dlopen) next_dlopen = (void *(*)(const char *, int))find_function(RTLD_NEXT, "dlopen");
+    JUMP PASS(dlopen)(path, flags);
+}
+#endif
+
+static bool are_in_one_library(void *function, void *other) {
+    Dl_info first, second;
+    return dladdr(function, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
+}
+
+/* Whether every function that takes a block is ours, and none beneath needs to see them all. */
+static const char *obstacle(void) {
+    static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init", "__msan_init", "__hwasan_init"};
+    for (size_t i = 0; i < sizeof sanitizers / sizeof *sanitizers; i++)
+        if (real_dlsym()(RTLD_DEFAULT, sanitizers[i])) return "a sanitizer is loaded";
+    if (has_deep_binding) return "a library was loaded with RTLD_DEEPBIND";
+    /* Not `free`: a program that is not position independent has a stub for that, which leads here. */
+    if (!are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
+        return "another allocator comes before mempool's";
+    return NULL;
+}
+
+EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
+    if (server) return server == offered ? NULL : "another copy of mempool serves malloc";
+    const char *reason = obstacle();
+    if (reason) return reason;
+    next_knows_sizes =
+        are_in_one_library(find_function(RTLD_NEXT, "malloc"), find_function(RTLD_NEXT, "malloc_usable_size"));
+    server = offered;
+    page_map = offered->page_map;
+    threshold = offered->threshold;
+    return NULL;
+}

@@ -1,0 +1,23 @@
+/* Between the preloaded library and the pool. The library may be from another installation than the
+ * pool, as in a child with its own environment, so its entry's name carries a version. */
+#ifndef MP_PRELOAD_H
+#define MP_PRELOAD_H
+
+#include "core/page_map.h"
+
+typedef struct {
+    size_t threshold;      /* smaller requests are passed on */
+    mp_map_leaf *page_map; /* a block that has an entry is the pool's */
+    /* These leave errno alone. */
+    void *(*allocate)(size_t size, size_t alignment, bool zeroed);
+    bool (*resize)(void **block, size_t size);
+    void (*release)(void *block);
+    size_t (*size_of)(const void *block);
+    void (*trim)(void);
+} mp_malloc_server;
+
+/* Returns NULL, or why the server was not taken. It must last as long as the process. */
+#define MP_PRELOAD_ENTRY "mempool_preload_serve_1"
+const char *mempool_preload_serve_1(const mp_malloc_server *server);
+
+#endif
