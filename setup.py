@@ -99,6 +99,9 @@ class Build(build_ext):
             },
         ):
             sources[translated.name] = translated.sources
+        # Cython copies headers beside its output, where they would go stale and hide the real ones.
+        for copy in glob("build/cython/**/*.h", recursive=True):
+            os.unlink(copy)
         with ThreadPoolExecutor(CORES) as workers:
             objects = {
                 target.name: [workers.submit(self.compile, target, s) for s in sources[target.name]]

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from mempool._planning import CapacityError, Lifetime, MemoryAffinity, Plan, plan
     from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
-    from mempool._stats import MemoryStats, reset_stats, stats
+    from mempool._stats import MemoryStats, ProcessStats, process_stats, reset_stats, stats
     from mempool._tensors import BufferResource, ResourceManager, TensorStatus, global_manager
     from mempool._tracing import GraphNode, NodeKind, Span, Trace, span, trace
+    from mempool._trim import trim
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "OutOfMemoryError",
     "Plan",
     "Pool",
+    "ProcessStats",
     "ResourceManager",
     "Span",
     "SparsityAnalysis",
@@ -59,11 +61,13 @@ __all__ = [
     "install",
     "plan",
     "planned",
+    "process_stats",
     "recommend_optimizations",
     "reset_stats",
     "span",
     "stats",
     "trace",
+    "trim",
     "uninstall",
 ]
 
@@ -84,10 +88,19 @@ _HOMES = {
     "_planning": ("CapacityError", "Lifetime", "MemoryAffinity", "Plan", "plan"),
     "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
-    "_stats": ("MemoryStats", "reset_stats", "stats"),
+    "_stats": ("MemoryStats", "ProcessStats", "process_stats", "reset_stats", "stats"),
     "_tensors": ("BufferResource", "ResourceManager", "TensorStatus", "global_manager"),
     "_tracing": ("GraphNode", "NodeKind", "Span", "Trace", "span", "trace"),
+    "_trim": ("trim",),
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext mempool` calls."""
+    from mempool._ipython import load
+
+    load(shell)
+
 
 if not TYPE_CHECKING:
 

@@ -26,7 +26,7 @@ def check_destination(path: FilePath) -> None:
     """Raise ValueError for a file that cannot be written, before the work that would fill it."""
     folder = os.path.dirname(os.path.realpath(path))
     needed = [path] if os.path.exists(path) else []
-    if not _is_stream(path):
+    if not is_stream(path):
         needed.append(folder)
     if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
         problem = "it is a folder"
@@ -48,7 +48,7 @@ def write_files(contents: dict[FilePath, bytes]) -> None:
     drafts: dict[FilePath, str] = {}
     try:
         for path, data in contents.items():
-            if not _is_stream(path):
+            if not is_stream(path):
                 folder = os.path.dirname(os.path.realpath(path))
                 drafts[path] = os.path.join(folder, f".mempool-{os.urandom(8).hex()}")
             with open(drafts.get(path, path), "wb") as file:
@@ -64,6 +64,6 @@ def write_files(contents: dict[FilePath, bytes]) -> None:
             os.unlink(draft)
 
 
-def _is_stream(path: FilePath) -> bool:
+def is_stream(path: FilePath) -> bool:
     """A pipe or a device cannot be replaced, so it is written directly."""
     return os.path.exists(path) and not os.path.isfile(path)

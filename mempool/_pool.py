@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from mempool import _core
@@ -50,6 +51,7 @@ class Pool(AllocatorScope):
         self._raw = _core.RawPool(home, mapped)
         self._raw.limit = _cupy_limit(home) if limit is None and self._on_cuda else limit
         self.label = label
+        all_pools.add(weakref.ref(self, all_pools.discard))
 
     @property
     def device(self) -> str:
@@ -210,13 +212,24 @@ def _cupy_limit(device: _core.Device) -> int | None:
         raise ValueError(f"cannot read {name} {text!r}: a percentage is from 0% to 100%") from None
 
 
+# Copying a set is atomic, which iterating over a WeakSet is not.
+all_pools: set[weakref.ref[Pool]] = set()
 _default_pools: dict[str, Pool] = {}
 
 
 def default_pool(device: str = "cpu") -> Pool:
     """Return the pool that `install` uses for a device."""
     name = find_device(device).name
-    return _default_pools.get(name) or _default_pools.setdefault(name, Pool(name, label="default"))
+    if name not in _default_pools:
+        pool = Pool(name, label="default")
+        if name == "cpu":
+            pool._raw = _core.default_host_pool()  # It may be serving malloc already.
+        _default_pools.setdefault(name, pool)
+    return _default_pools[name]
+
+
+# A worker's counts are its own.
+os.register_at_fork(after_in_child=_core.reset_all_stats)
 
 
 def trim_default_pools() -> None:

@@ -29,6 +29,16 @@ def parse_size(size: SupportsIndex | str, name: str = "size") -> int:
     return nbytes
 
 
+def parse_limit(text: str, whole: int) -> int:
+    """Return the bytes in a size, or in a share of `whole` such as "80%"."""
+    if not text.strip().endswith("%"):
+        return parse_size(text, "--limit")
+    match = re.fullmatch(r"(?a)(\d+\.?\d*|\.\d+)\s*%", text.strip())
+    if match is None or not 0 < float(match[1]) <= 100:
+        raise ValueError(f"cannot read --limit {text!r}: a share is above 0% and at most 100%")
+    return int(whole * float(match[1]) / 100)
+
+
 def _parse_text(text: str, name: str) -> int:
     stripped = text.strip()
     match = re.fullmatch(_SIZE, stripped.removeprefix("-").replace("_", ""))

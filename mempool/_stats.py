@@ -1,4 +1,4 @@
-"""Statistics: for a pool, for a device, and in total."""
+"""Statistics: for a pool, for a device, in total, and for the process."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -9,7 +9,25 @@ from mempool._sizes import format_size
 
 
 @dataclass(frozen=True)
-class MemoryStats:
+class _Figures:
+    """Prints its fields as a table."""
+
+    def _readable(self, name: str, value: int) -> str:
+        return format_size(value)
+
+    def _rows(self) -> Iterator[tuple[str, int, str]]:
+        return ((name, value, self._readable(name, value)) for name, value in asdict(self).items())
+
+    def __str__(self) -> str:
+        return "\n".join("{:<19}{:>20,}{:>13}".format(*row).rstrip() for row in self._rows())
+
+    def _repr_html_(self) -> str:
+        pattern = "<tr><th style='text-align:left'>{}</th><td>{:,}</td><td>{}</td></tr>"
+        return f"<table>{''.join(pattern.format(*row) for row in self._rows())}</table>"
+
+
+@dataclass(frozen=True)
+class MemoryStats(_Figures):
     """The figures of one moment. Usage and totals are bytes as requested."""
 
     allocation_count: int
@@ -25,19 +43,36 @@ class MemoryStats:
     reuse_count: int
     failure_count: int
 
-    def _rows(self) -> Iterator[tuple[str, int, str]]:
-        for name, value in asdict(self).items():
-            readable = "" if name.endswith("_count") else format_size(value)
-            if name == "reuse_count" and self.allocation_count:
-                readable = f"{value / self.allocation_count:.1%}"
-            yield name, value, readable
+    def _readable(self, name: str, value: int) -> str:
+        if name == "reuse_count" and self.allocation_count:
+            return f"{value / self.allocation_count:.1%}"
+        return "" if name.endswith("_count") else format_size(value)
 
-    def __str__(self) -> str:
-        return "\n".join("{:<19}{:>20,}{:>13}".format(*row).rstrip() for row in self._rows())
 
-    def _repr_html_(self) -> str:
-        pattern = "<tr><th style='text-align:left'>{}</th><td>{:,}</td><td>{}</td></tr>"
-        return f"<table>{''.join(pattern.format(*row) for row in self._rows())}</table>"
+@dataclass(frozen=True)
+class ProcessStats(_Figures):
+    """The process's host memory at one moment.
+
+    `resident_bytes` is as the system counts it. `array_bytes` is live array data, and
+    `native_bytes` the live blocks that the pool serves to malloc's callers. Those two are as
+    requested, written or not.
+    """
+
+    resident_bytes: int
+    array_bytes: int
+    native_bytes: int
+    cached_bytes: int
+
+
+def process_stats() -> ProcessStats:
+    """Return how much host memory the process has, and how much of it is in the pools."""
+    on_host = [device.stats() for device in _core.devices() if device.ordinal < 0]
+    return ProcessStats(
+        _core.resident_bytes(),
+        sum(each["current_usage"] for each in on_host),
+        _core.native_bytes(),
+        sum(each["cached_bytes"] for each in on_host),
+    )
 
 
 def stats(device: str | None = None) -> MemoryStats:

@@ -28,7 +28,7 @@ SAMPLES = {
         "matrix.mtx",
         [],
     ),
-    "report": (next(Path(__file__).parent.glob("tracing/**/*.json")).read_bytes(), "run.json", []),
+    "report": ((Path(__file__).parent / "tracing/example-v1.json").read_bytes(), "run.json", []),
 }
 
 

@@ -3,6 +3,7 @@
 #ifndef MP_TRACE_RECORDER_H
 #define MP_TRACE_RECORDER_H
 
+#include "trace/labels.h"
 #include "trace/sites.h"
 #include "trace/spans.h"
 #include "trace/timeline.h"
@@ -12,7 +13,7 @@ enum { MP_MAX_TRACED_DEVICES = 130 };
 /* One that has been seen allocated, and not yet freed. */
 typedef struct {
     uint64_t address;
-    size_t size;
+    uint64_t size : 48, count : 16; /* a sampled block stands for several */
     uint32_t site, span;
 } mp_live_block;
 
@@ -20,7 +21,6 @@ typedef struct {
 typedef struct {
     uint64_t (*now_ns)(void);
     size_t (*reserved_bytes)(const void *device);
-    void (*keep_code)(void *code); /* called once for each site that refers to `code` */
 } mp_recorder_hooks;
 
 typedef struct {
@@ -35,6 +35,7 @@ typedef struct {
     uint32_t root_site;
     mp_sample now, peak;
     uint64_t peak_number; /* how many times the peak has risen */
+    size_t native_live;   /* the pools leave this out of their reserved bytes */
     size_t peak_reserved, refusal_count;
     mp_refusal last_refusal;
     mp_timeline timeline;
@@ -42,25 +43,35 @@ typedef struct {
 
 typedef struct {
     mp_recorder_hooks hooks;
-    uint64_t start_ns; /* all other times count from here */
+    uint64_t start_ns, end_ns; /* by the clock; all other times count from the start */
     mp_table blocks; /* of mp_live_block */
     mp_sites sites;
     mp_spans spans;
+    mp_labels places, span_labels;
     mp_traced_device *devices[MP_MAX_TRACED_DEVICES];
     uint32_t device_count;
     size_t shortened_stacks; /* allocations whose stack was not kept whole */
     size_t lost_allocations; /* those left out altogether, for want of memory */
+    size_t sampled_allocations; /* those that another block stands for */
+    /* The process's resident bytes are the `live` of these samples. */
+    mp_sample resident_now;
+    mp_timeline resident;
+    size_t peak_resident, earlier_peak_resident;
 } mp_recorder;
 
 mp_recorder *mp_recorder_create(mp_recorder_hooks hooks); /* NULL on failure */
 void mp_recorder_destroy(mp_recorder *recorder);
 
 void mp_recorder_allocated(mp_recorder *recorder, const void *device, uintptr_t address,
-                           size_t size, const mp_call_stack *stack, uint32_t span);
-/* Unknown addresses are ignored: they are older than the trace. */
-void mp_recorder_freed(mp_recorder *recorder, uintptr_t address);
+                           mp_amount amount, const mp_call_stack *stack, uint32_t span);
+/* Adds to the totals blocks of which nothing else is known. */
+void mp_recorder_count(mp_recorder *recorder, const void *device, mp_amount amount);
+/* False for an unknown address, such as one that is older than the trace. */
+bool mp_recorder_freed(mp_recorder *recorder, uintptr_t address);
 void mp_recorder_refused(mp_recorder *recorder, const void *device, size_t size,
                          const mp_call_stack *stack);
+/* 0 means that the figure is unknown. */
+void mp_recorder_resident(mp_recorder *recorder, size_t bytes);
 /* Ends the timelines, and makes every site's `at_peak` valid. No event may follow. */
 void mp_recorder_finish(mp_recorder *recorder);
 

@@ -7,16 +7,13 @@
 
 enum { MP_MAX_STACK_DEPTH = 256, MP_MAX_SITES = 1 << 17 };
 
-/* A place in a program. Only the caller knows what the two parts mean. */
-typedef struct {
-    void *code;
-    int offset;
-} mp_frame;
+/* A place in a program is a number. This one, innermost, marks a block from malloc. */
+#define MP_NATIVE_PLACE MP_NO_INDEX
 
 typedef struct {
-    const mp_frame *frames; /* innermost first */
-    unsigned depth;         /* at most MP_MAX_STACK_DEPTH */
-    bool shortened;         /* whether outer frames were left out */
+    unsigned depth;
+    bool shortened;                      /* whether frames were left out */
+    uint32_t places[MP_MAX_STACK_DEPTH]; /* innermost first */
 } mp_call_stack;
 
 typedef struct {
@@ -24,7 +21,7 @@ typedef struct {
 } mp_amount;
 
 typedef struct {
-    mp_frame frame;  /* none at a root */
+    uint32_t place;  /* MP_NO_INDEX at a root */
     uint32_t parent; /* an earlier site, or MP_NO_INDEX at a root */
     uint32_t device;
     mp_amount allocated, live; /* by exactly this stack */
@@ -38,16 +35,19 @@ typedef struct {
 typedef struct {
     mp_call_site *items;
     uint32_t count, capacity;
-    mp_table index; /* by a hash of parent and frame */
+    mp_table index; /* by parent and place */
     /* The last path found, outermost first. Neighbouring allocations share most of theirs. */
     uint32_t recent[MP_MAX_STACK_DEPTH];
 } mp_sites;
 
+static inline bool mp_site_is_native(const mp_call_site *site) {
+    return site->place == MP_NATIVE_PLACE && site->parent != MP_NO_INDEX;
+}
+
 /* MP_NO_INDEX if there is no memory. */
 uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device);
-/* Finds or adds the site of a stack, calling `keep` on the code of each new site. Once the tree
- * is full this gives the innermost caller already known, and sets `*shortened`. */
-uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
-                         void (*keep)(void *code), bool *shortened);
+/* Finds or adds the site of a stack. Once the tree is full this gives the innermost caller already
+ * known, and sets `*shortened`. */
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack, bool *shortened);
 
 #endif

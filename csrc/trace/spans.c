@@ -5,7 +5,7 @@ uint32_t mp_spans_open(mp_spans *spans, uint32_t parent) {
     if (!items) return MP_NO_INDEX;
     spans->items = items;
     parent = spans->count ? mp_spans_nearest_open(spans, parent) : MP_NO_INDEX;
-    items[spans->count] = (mp_span){parent, MP_NO_INDEX, true};
+    items[spans->count] = (mp_span){parent, MP_NO_INDEX, true, MP_NO_INDEX, 0, 0};
     return spans->count++;
 }
 

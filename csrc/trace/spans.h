@@ -15,6 +15,9 @@ typedef struct {
     uint32_t parent; /* an earlier span; MP_NO_INDEX for the root, span 0, which never closes */
     uint32_t first_tally;
     bool open;
+    /* The caller's, for a snapshot that must stand alone. There may be no label. */
+    uint32_t label;
+    uint64_t start_ns, end_ns;
 } mp_span;
 
 typedef struct {

@@ -1,119 +1,69 @@
 """Runs at the start of every Python under `mempool run`, which puts this folder on PYTHONPATH.
 
-It arranges for the pool to be installed as soon as the program imports NumPy or CuPy, then
-steps aside for the sitecustomize that it hid. It imports next to nothing, to start quickly.
+It starts mempool if this Python has it, then steps aside for the sitecustomize that it hid.
+Any version of Python may read it, so it keeps to the oldest syntax.
 """
 
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import ModuleType
-    from typing import Any
 
 BOOT_FOLDER = os.path.dirname(os.path.abspath(__file__))
-PACKAGE_FOLDER = os.path.dirname(BOOT_FOLDER)
-LIMIT = os.environ.get("MEMPOOL_RUN_LIMIT")
 
 
-def import_mempool() -> None:
-    """Import the copy that launched us, whatever the program's own path holds."""
-    if "mempool" not in sys.modules:
-        sys.path.insert(0, os.path.dirname(PACKAGE_FOLDER))
-        try:
-            __import__("mempool")
-        finally:
-            del sys.path[0]
+def find_package():
+    # type: () -> str | None
+    """Return the folder of this Python's own mempool."""
+    # The launcher's Python may have found its copy through the working folder.
+    if os.environ.get("MEMPOOL_RUN_PREFIX") == sys.prefix + os.pathsep + sys.version[:4]:
+        return os.path.dirname(os.path.realpath(BOOT_FOLDER))
+    for finder in sys.meta_path:
+        spec = finder.find_spec("mempool", None) if hasattr(finder, "find_spec") else None
+        if spec is not None and spec.origin:
+            return os.path.dirname(spec.origin)
+    return None
 
 
-def install_pool(library: str) -> None:
+def start_mempool():
+    # type: () -> None
+    package = find_package()
+    if package is None or not os.path.exists(os.path.join(package, "_startup.py")):
+        return
+    modules = set(sys.modules)
+    sys.path.insert(0, os.path.dirname(package))
     try:
-        if library == "numpy":
-            __import__("mempool").install(limit=LIMIT)
-        else:
-            from mempool._cuda.install import install_in_cupy
-
-            install_in_cupy(None if LIMIT is None else int(LIMIT))
-    except Exception as error:  # The program itself can still run.
-        print(f"mempool: running {library} without the pool: {error}", file=sys.stderr)
-
-
-class Watcher:
-    """Finds an array library as usual, but with a Loader of ours."""
-
-    def __init__(self, library: str) -> None:
-        self.library = library
-
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != self.library:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                if spec.loader is not None:
-                    spec.loader = Loader(self, spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
-
-
-class Loader:
-    """Stands in for a library's loader, to act just before and just after its import."""
-
-    def __init__(self, watcher: Watcher, loader: "Any") -> None:
-        self._watcher = watcher
-        self._loader = loader
-
-    def exec_module(self, module: "ModuleType") -> None:
-        assert module.__spec__ is not None
-        module.__spec__.loader = module.__loader__ = self._loader
-        # The extension sets itself up quickest before NumPy's BLAS has started its threads.
+        __import__("mempool")
+    finally:
+        del sys.path[0]
+    try:
         __import__("mempool._core")
-        self._loader.exec_module(module)
-        # A new list, since other threads may be going through the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._watcher]
-        install_pool(self._watcher.library)
-
-    def __getattr__(self, name: str) -> "Any":
-        return getattr(self._loader, name)
+    except ImportError:  # It was built for another Python.
+        for name in set(sys.modules) - modules:
+            del sys.modules[name]
+    else:
+        __import__("mempool._startup", fromlist=["start"]).start()
 
 
-def print_stats_at_exit() -> None:
-    import atexit
-
-    mempool, process = sys.modules["mempool"], os.getpid()
-
-    @atexit.register
-    def print_stats() -> None:
-        if os.getpid() == process:
-            for device in __import__("mempool._core")._core.devices():
-                stats = mempool.MemoryStats(**device.stats())
-                print(f"mempool statistics for {device.name}\n{stats}", file=sys.__stderr__)
-
-
-def step_aside() -> None:
+def step_aside():
+    # type: () -> None
     this_module = sys.modules.pop(__name__)
     try:
         __import__(__name__)
     except ImportError as error:
-        if error.name != __name__:
+        if getattr(error, "name", __name__) != __name__:
             raise
     finally:
         sys.modules.setdefault(__name__, this_module)
 
 
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != BOOT_FOLDER]
-# A child may be another version of Python, for which the extension was not built.
-if os.path.exists(os.path.join(PACKAGE_FOLDER, "_core", "pool" + EXTENSION_SUFFIXES[0])):
-    import_mempool()
-    if os.environ.pop("MEMPOOL_RUN_STATS", None):
-        print_stats_at_exit()
-    if trace_path := os.environ.pop("MEMPOOL_RUN_TRACE", None):
-        __import__("mempool._tracing.whole_program", fromlist=["*"]).ProgramTrace(trace_path)
-    for library in ("numpy", "cupy") if os.environ.get("MEMPOOL_RUN_CUDA") else ("numpy",):
-        if library in sys.modules:
-            install_pool(library)
-        else:
-            sys.meta_path.insert(0, Watcher(library))
-step_aside()
+def is_boot_folder(entry):
+    # type: (str) -> bool
+    """Another installation's launcher may have added its own as well."""
+    return os.path.abspath(entry).endswith(os.path.join(os.sep + "mempool", "_boot"))
+
+
+sys.path[:] = [entry for entry in sys.path if not is_boot_folder(entry)]
+try:
+    if sys.version_info >= (3, 10):  # noqa: UP036
+        start_mempool()
+finally:
+    step_aside()

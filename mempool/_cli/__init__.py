@@ -3,7 +3,9 @@
 import sys
 
 COMMANDS = {
-    "run": "run a Python program with its arrays in the pool",
+    "run": "run a Python program, or any command, with its memory in the pool",
+    "env": "print the variables that pool programs started some other way",
+    "compare": "measure whether the pool helps a program",
     "plan": "pack buffers with known lifetimes into the smallest space",
     "report": "show where a traced program's bytes went",
     "sparsity": "measure an array's zeros, and what sparse formats would save",

@@ -1,19 +1,26 @@
 """`mempool report`: say where a traced program's bytes went."""
 
 import argparse
+import json
 from pathlib import Path
 
 from mempool._cli.command import check_outputs, run_command
 from mempool._tracing import Trace
+from mempool._tracing.processes import as_json
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="mempool report", description="Show where a traced program's bytes went."
     )
-    parser.add_argument("trace", type=Path, help="from `mempool run --trace` or Trace.save")
+    parser.add_argument(
+        "trace",
+        type=Path,
+        help="from `mempool run --trace` or Trace.save; its workers' traces are read with it",
+    )
     parser.add_argument("--html", metavar="FILE", type=Path, help="write a page that works offline")
     parser.add_argument("--chrome", metavar="FILE", type=Path, help="write a file for Perfetto")
+    parser.add_argument("--json", action="store_true", help="print the peak and its lines as JSON")
     parser.add_argument("--baseline", metavar="OTHER", type=Path, help="compare with this trace")
     parser.add_argument(
         "--top", metavar="N", type=int, default=8, help="rows printed per table (8)"
@@ -25,7 +32,10 @@ def _run(options: argparse.Namespace) -> int:
     check_outputs([options.html, options.chrome], [options.trace, options.baseline])
     trace = Trace.load(options.trace)
     baseline = options.baseline and Trace.load(options.baseline)
-    text = trace.report(baseline, options.top)
+    if options.json:
+        text = json.dumps(as_json(trace._run), indent=2)
+    else:
+        text = trace.report(baseline, options.top)
     if options.html:  # First, since it may lack its extra.
         trace.write_html(options.html, baseline)
     if options.chrome:

@@ -15,7 +15,7 @@ else:
         "replay": ("REPLAY_PLANS", "FinishedCall", "PlannedFunction", "Replay"),
         "streams": ("retry_deferred_frees",),
         "tensor_table": ("TensorTable",),
-        "trace": ("UNRECORDED", "Recorder"),
+        "trace": ("UNRECORDED", "Recorder", "describe_usage", "keep_usage_file", "write_files_now"),
     }
 
     def __getattr__(name: str) -> object:

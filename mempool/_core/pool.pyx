@@ -12,8 +12,28 @@ from mempool._core.csrc cimport *
 
 import os
 
-from mempool._errors import CudaUnavailableError, out_of_memory
-from mempool._sizes import parse_size
+# Python modules of ours are imported where they are used: every Python under `mempool run` loads
+# this one as it starts.
+
+cdef extern from "malloc/serve.h" nogil:
+    const char *mp_malloc_serve(mp_pool *pool)
+    size_t mp_native_bytes()
+
+cdef extern from "os/os.h" nogil:
+    size_t mp_os_resident_bytes()
+
+cdef extern from "trace/snapshot.h":
+    void mp_name_traced_device(const void *device, const char *name)
+
+cdef extern from * nogil:
+    """
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad) 0
+    #endif
+    """
+    int malloc_trim(size_t pad)
 
 cdef extern from "numpy_handler.h":
     int mp_numpy_load() except -1
@@ -48,6 +68,8 @@ cdef class Device:
     cdef refusal(self, requested, live, limit):
         if self is not host and mp_cuda_driver_lost_to_fork():
             return cuda_unavailable(self.name, NULL)
+        from mempool._errors import out_of_memory
+
         return out_of_memory(requested, live, limit, self.name)
 
 
@@ -59,6 +81,7 @@ cdef Device register_device(str name, const mp_backend *backend, int ordinal):
     device.name = name
     device.backend = backend
     device.ordinal = ordinal
+    mp_name_traced_device(backend, name.encode())
     return opened.setdefault(name, device)
 
 
@@ -72,6 +95,8 @@ def devices():
 
 
 cdef cuda_unavailable(str name, const char *reason):
+    from mempool._errors import CudaUnavailableError
+
     if reason == NULL:
         mp_cuda_driver_open(&reason)
     return CudaUnavailableError(f"cannot use device {name!r}: {reason.decode()}")
@@ -160,6 +185,8 @@ cdef class RawPool:
 
     @limit.setter
     def limit(self, limit):
+        from mempool._sizes import parse_size
+
         cdef size_t nbytes = MP_NO_LIMIT if limit is None else parse_size(limit, "limit")
         with nogil:
             mp_pool_set_limit(self.pool, nbytes)
@@ -185,6 +212,33 @@ cdef class RawPool:
 
     def reset_stats(self):
         mp_pool_reset_stats(self.pool)
+
+
+cdef dict default_pools = {}
+
+
+def default_host_pool():
+    return default_pools.get(host) or default_pools.setdefault(host, RawPool(host))
+
+
+def serve_malloc():
+    """Serve malloc's large blocks from the default pool. Return None, or else why not."""
+    cdef RawPool pool = default_host_pool()
+    cdef const char *reason = mp_malloc_serve(pool.pool)
+    return None if reason == NULL else reason.decode()
+
+
+def native_bytes():
+    return mp_native_bytes()
+
+
+def resident_bytes():
+    return mp_os_resident_bytes()
+
+
+def trim_malloc():
+    with nogil:
+        malloc_trim(0)
 
 
 cdef int follow_numpy() except -1:

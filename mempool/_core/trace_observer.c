@@ -1,94 +1,196 @@
 #include "trace_observer.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
+#include <time.h>
 
 #include "attached_thread.h"
-#include "os/os.h"
 #include "core/pool.h"
+#include "host/host.h"
+#include "os/os.h"
+#include "trace/sampler.h"
+#include "trace/snapshot.h"
 #include "trace_stack.h"
+
+#define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
+#define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
+
+enum { REMEMBERED_THREADS = 64, FILTER_BITS = 14 };
+#define LONGEST_WAIT_NS 2000000000L
 
 typedef struct {
     mp_recorder *recorder;
     PyObject *current_span;
+    bool may_sample;
+    /* Each thread's latest span, for its events without the GIL, which cannot read the variable. */
+    struct {
+        uint64_t thread_id;
+        uint32_t span;
+    } latest[REMEMBERED_THREADS];
 } running_trace;
 
+/* Guards all that follows and the recorders, and so orders all events. Its holder runs no Python. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(pthread_t) holder;
 static running_trace running[MP_MAX_RUNNING_TRACES];
 static unsigned running_count;
+static bool reads_stacks = true;
+static const mp_backend *host;
+static mp_sampler sampler;
+/* At least as many as the recorded blocks with each hash, so most other frees need no lock. */
+static atomic_uint recorded[1 << FILTER_BITS];
 
-/* Guards `running` and its recorders, and so orders all events. Its holder is attached to the
- * interpreter and runs no Python, so the GIL is enough where there is one. */
-#ifdef Py_GIL_DISABLED
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static void lock(void) { pthread_mutex_lock(&mutex); }
-static void unlock(void) { pthread_mutex_unlock(&mutex); }
-#else
-static void lock(void) {}
-static void unlock(void) {}
-#endif
+static atomic_uint *recorded_like(const void *block) {
+    return &recorded[(uintptr_t)block * MP_HASH_FACTOR >> (64 - FILTER_BITS)];
+}
 
-static uint32_t current_span(const running_trace *trace) {
-    PyObject *number = NULL;
-    if (PyContextVar_Get(trace->current_span, NULL, &number) < 0 || !number) return 0;
-    uint32_t span = (uint32_t)PyLong_AsUnsignedLongMask(number);
-    Py_DECREF(number);
+static void lock(void) {
+    pthread_mutex_lock(&mutex);
+    STORE(holder, pthread_self());
+}
+
+static void unlock(void) {
+    STORE(holder, (pthread_t)0);
+    pthread_mutex_unlock(&mutex);
+}
+
+/* False for the recorders' own blocks. Also after a long wait: malloc's caller may have a lock, such
+ * as the loader's, that the holder's own malloc needs. Losing an event is better than a deadlock. */
+static bool lock_inside_malloc(void) {
+    if (pthread_equal(LOAD(holder), pthread_self())) return false;
+    for (int64_t deadline = 0; pthread_mutex_trylock(&mutex) != 0;) {
+        if (!deadline) deadline = mp_os_now_ns() + LONGEST_WAIT_NS;
+        else if (mp_os_now_ns() > deadline) return false;
+        nanosleep(&(struct timespec){0, 1000}, NULL);
+    }
+    STORE(holder, pthread_self());
+    return true;
+}
+
+static uint32_t remember_span(running_trace *trace, PyThreadState *thread, uint32_t span) {
+    if (span != MP_NO_INDEX) {
+        trace->latest[thread->id % REMEMBERED_THREADS].thread_id = thread->id;
+        trace->latest[thread->id % REMEMBERED_THREADS].span = span;
+    }
     return span;
 }
 
-/* Events can arrive without the GIL, as from NumPy's text parser. It is taken then, just as
- * tracemalloc takes it in the same calls. A NULL block is a refusal. */
-static void on_request(const mp_backend *backend, void *block, size_t size) {
-    PyThreadState *thread = mp_attached_thread();
-    PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
-    mp_frame frames[MP_MAX_STACK_DEPTH];
-    mp_call_stack stack = mp_read_python_stack(thread ? thread : PyThreadState_Get(), frames);
-    lock();
+static uint32_t current_span(running_trace *trace, PyThreadState *thread, bool is_attached) {
+    if (!thread || trace->recorder->spans.count == 1) return 0;
+    if (!is_attached || thread->interp != PyInterpreterState_Main()) {
+        unsigned at = thread->id % REMEMBERED_THREADS;
+        return trace->latest[at].thread_id == thread->id ? trace->latest[at].span : 0;
+    }
+    PyObject *number = NULL;
+    PyContextVar_Get(trace->current_span, NULL, &number);
+    uint32_t span = number ? (uint32_t)PyLong_AsUnsignedLongMask(number) : 0;
+    Py_XDECREF(number);
+    return remember_span(trace, thread, span);
+}
+
+/* With the lock held. A NULL block is a refusal. */
+static void record(const mp_backend *backend, void *block, mp_amount amount, bool is_native) {
+    PyThreadState *attached = reads_stacks ? mp_attached_thread() : NULL;
+    PyThreadState *thread = attached || !reads_stacks ? attached : PyGILState_GetThisThreadState();
     for (running_trace *trace = running; trace < running + running_count; trace++) {
         mp_recorder *recorder = trace->recorder;
-        uint32_t span = recorder->spans.count > 1 ? current_span(trace) : 0;
+        uint32_t span = current_span(trace, thread, attached);
         if (span == MP_NO_INDEX) continue;
-        if (block) mp_recorder_allocated(recorder, backend, (uintptr_t)block, size, &stack, span);
-        else mp_recorder_refused(recorder, backend, size, &stack);
+        mp_call_stack stack;
+        stack.places[0] = MP_NATIVE_PLACE;
+        stack.depth = is_native;
+        stack.shortened = false;
+        if (thread) mp_read_python_stack(thread, &recorder->places, &stack);
+        if (block) {
+            STORE(*recorded_like(block), LOAD(*recorded_like(block)) + 1);
+            mp_recorder_allocated(recorder, backend, (uintptr_t)block, amount, &stack, span);
+        } else {
+            mp_recorder_refused(recorder, backend, amount.bytes, &stack);
+        }
     }
-    unlock();
-    if (!thread) PyGILState_Release(before);
 }
 
-static void on_refusal(const mp_backend *backend, size_t size) { on_request(backend, NULL, size); }
-
-static void on_free(const mp_backend *backend, void *block) {
-    PyThreadState *thread = mp_attached_thread();
-    PyGILState_STATE before = thread ? PyGILState_LOCKED : PyGILState_Ensure();
-    lock();
+static void forget(void *block) {
     for (unsigned at = 0; at < running_count; at++)
-        mp_recorder_freed(running[at].recorder, (uintptr_t)block);
-    unlock();
-    if (!thread) PyGILState_Release(before);
+        if (mp_recorder_freed(running[at].recorder, (uintptr_t)block))
+            STORE(*recorded_like(block), LOAD(*recorded_like(block)) - 1);
 }
 
-static const mp_observer observer = {
-    .allocated = on_request, .freed = on_free, .refused = on_refusal};
+static void on_array(const mp_backend *backend, void *block, size_t size) {
+    bool is_tiny = size < MP_TINY_BLOCK && backend == host;
+    if (is_tiny && mp_sampler_skips(&sampler, size)) return;
+    lock();
+    bool samples = is_tiny && running_count == 1 && running->may_sample;
+    record(backend, block, samples ? mp_sampler_take(&sampler, size) : (mp_amount){1, size}, false);
+    unlock();
+}
+
+static void on_refusal(const mp_backend *backend, size_t size) {
+    lock();
+    record(backend, NULL, (mp_amount){1, size}, false);
+    unlock();
+}
+
+static void on_array_freed(const mp_backend *backend, void *block) {
+    if (!LOAD(*recorded_like(block))) return;
+    lock();
+    forget(block);
+    unlock();
+}
+
+static void on_native(void *block, size_t size) {
+    int error = errno;
+    if (lock_inside_malloc()) {
+        record(host, block, (mp_amount){1, size}, true);
+        unlock();
+    }
+    errno = error;
+}
+
+static void on_native_freed(void *block) {
+    int error = errno;
+    if (LOAD(*recorded_like(block)) && lock_inside_malloc()) {
+        forget(block);
+        unlock();
+    }
+    errno = error;
+}
+
+static const mp_observer observer = {.allocated = on_array,
+                                     .freed = on_array_freed,
+                                     .refused = on_refusal,
+                                     .native_allocated = on_native,
+                                     .native_freed = on_native_freed};
 
 static void after_fork_in_child(void) {
     running_count = 0;
+    sampler = (mp_sampler){0};
     mp_observe(NULL);
     unlock();
 }
 
 /* Registered after the pools' handlers, so that our lock is taken before theirs, as in events. */
-static void handle_forks(void) {
+void mp_trace_initialize(void) {
+    if (host) return;
     mp_initialize();
+    host = mp_host_backend();
     pthread_atfork(lock, unlock, after_fork_in_child);
 }
 
-static uint64_t now_ns(void) { return (uint64_t)mp_os_now_ns(); }
+void mp_trace_stop_reading_stacks(void) {
+    lock();
+    reads_stacks = false;
+    unlock();
+}
 
+static uint64_t now_ns(void) { return (uint64_t)mp_os_now_ns(); }
 static size_t reserved_bytes(const void *backend) { return mp_device_reserved_bytes(backend); }
-static void keep_code(void *code) { Py_INCREF((PyObject *)code); }
 
 mp_recorder *mp_trace_create(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, handle_forks);
-    return mp_recorder_create((mp_recorder_hooks){now_ns, reserved_bytes, keep_code});
+    lock(); /* Other traces must not count its memory. */
+    mp_recorder *recorder = mp_recorder_create((mp_recorder_hooks){now_ns, reserved_bytes});
+    unlock();
+    return recorder;
 }
 
 static running_trace *find_running(const mp_recorder *recorder) {
@@ -97,45 +199,64 @@ static running_trace *find_running(const mp_recorder *recorder) {
     return NULL;
 }
 
-bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable) {
+/* Only a trace that runs alone samples. This comes before any other starts, and before it stops. */
+static void stop_sampling(void) {
+    mp_amount skipped = mp_sampler_pause(&sampler);
+    if (skipped.count && running_count == 1) mp_recorder_count(running->recorder, host, skipped);
+}
+
+bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable, bool may_sample) {
     lock();
+    stop_sampling();
+    if (!running_count) memset(recorded, 0, sizeof recorded);
     bool has_room = running_count < MP_MAX_RUNNING_TRACES;
-    if (has_room) running[running_count++] = (running_trace){recorder, span_variable};
+    if (has_room)
+        running[running_count++] = (running_trace){
+            .recorder = recorder, .current_span = span_variable, .may_sample = may_sample};
     mp_observe(&observer);
     unlock();
     return has_room;
 }
 
-static void remove_running(const mp_recorder *recorder) {
+void mp_trace_stop(mp_recorder *recorder) {
     lock();
     running_trace *trace = find_running(recorder);
-    if (trace) *trace = running[--running_count];
+    if (trace) {
+        stop_sampling();
+        *trace = running[--running_count];
+        mp_recorder_finish(recorder);
+    }
     if (!running_count) mp_observe(NULL);
     unlock();
 }
 
-void mp_trace_stop(mp_recorder *recorder) {
-    remove_running(recorder);
-    mp_recorder_finish(recorder);
-}
-
 void mp_trace_destroy(mp_recorder *recorder) {
-    remove_running(recorder);
-    for (uint32_t id = 0; id < recorder->sites.count; id++)
-        Py_XDECREF((PyObject *)recorder->sites.items[id].frame.code);
+    mp_trace_stop(recorder);
     mp_recorder_destroy(recorder);
 }
 
-uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent) {
+static void copy_label(mp_text *text, const void *label) { mp_text_put(text, label); }
+
+uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent, uint64_t key, const char *label) {
     lock();
-    uint32_t span = find_running(recorder) ? mp_spans_open(&recorder->spans, parent) : MP_NO_INDEX;
+    running_trace *trace = find_running(recorder);
+    uint32_t span = trace ? mp_spans_open(&recorder->spans, parent) : MP_NO_INDEX;
+    if (span != MP_NO_INDEX) remember_span(trace, PyThreadState_Get(), span);
+    if (span != MP_NO_INDEX && label) {
+        mp_span *opened = &recorder->spans.items[span];
+        opened->label = mp_labels_number(&recorder->span_labels, key << 1, copy_label, label);
+        opened->start_ns = now_ns() - recorder->start_ns;
+    }
     unlock();
     return span;
 }
 
 void mp_trace_close_span(mp_recorder *recorder, uint32_t span) {
     lock();
-    if (find_running(recorder)) mp_spans_close(&recorder->spans, span);
+    if (find_running(recorder) && span < recorder->spans.count) {
+        mp_spans_close(&recorder->spans, span);
+        recorder->spans.items[span].end_ns = now_ns() - recorder->start_ns;
+    }
     unlock();
 }
 
@@ -145,4 +266,42 @@ uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address) {
     uint32_t span = block ? block->span : MP_NO_INDEX;
     unlock();
     return span;
+}
+
+bool mp_trace_is_running(void) {
+    lock();
+    bool any = running_count;
+    unlock();
+    return any;
+}
+
+void mp_trace_note_resident(size_t bytes) {
+    lock();
+    for (unsigned at = 0; at < running_count; at++) mp_recorder_resident(running[at].recorder, bytes);
+    unlock();
+}
+
+void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes) {
+    lock();
+    if (!recorder->earlier_peak_resident) recorder->earlier_peak_resident = bytes;
+    if (bytes > recorder->earlier_peak_resident && find_running(recorder))
+        recorder->peak_resident = mp_max(recorder->peak_resident, bytes);
+    unlock();
+}
+
+mp_progress mp_trace_progress(mp_recorder *recorder) {
+    lock();
+    mp_progress progress = {recorder->spans.count + recorder->resident_now.sequence, 0};
+    for (uint32_t id = 0; id < recorder->device_count; id++) {
+        progress.events += recorder->devices[id]->now.sequence;
+        progress.peak_bytes += recorder->devices[id]->peak.live;
+    }
+    unlock();
+    return progress;
+}
+
+void mp_trace_snapshot(mp_recorder *recorder, mp_text *text) {
+    lock();
+    mp_write_snapshot(recorder, text);
+    unlock();
 }

@@ -4,10 +4,12 @@
 
 #include <Python.h>
 
+#include "trace/labels.h"
 #include "trace/sites.h"
 
-/* Fills `frames` with borrowed code objects, and byte offsets as PyCode_Addr2Line takes them.
- * `thread` is the caller's own, and attached. Allocates nothing and runs no Python. */
-mp_call_stack mp_read_python_stack(PyThreadState *thread, mp_frame frames[MP_MAX_STACK_DEPTH]);
+/* Adds the thread's frames to the stack, as numbers of `places`, whose labels are [file, line,
+ * function]. `thread` is the caller's own, and need not hold the GIL: its frames cannot change
+ * while it is here, they keep their code alive, and nothing of Python's is written. */
+void mp_read_python_stack(PyThreadState *thread, mp_labels *places, mp_call_stack *stack);
 
 #endif

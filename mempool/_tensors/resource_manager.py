@@ -236,6 +236,12 @@ def _as_batch(tensors: Iterable[Tensor]) -> list[Tensor]:
     return batch
 
 
+def trim_managers() -> None:
+    for reference in _managers.copy():
+        if (manager := reference()) is not None:
+            manager.trim()
+
+
 def global_manager(device: str = "cpu") -> ResourceManager:
     """Return the one manager that the whole process shares for a device."""
     name = find_device(device).name

@@ -1,47 +1,55 @@
-"""Turns a stopped recording into a trace's records."""
+"""Turns C's snapshot and Python's notes into a trace's records."""
 
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from mempool._tracing.intervals import union_length
-from mempool._tracing.recording import Recording, SpanNote, TensorNote
+from mempool._tracing.notes import Notes, SpanNote, TensorNote
 from mempool._tracing.records import (
     DeviceMemory,
     DeviceUsage,
     GraphNode,
     NodeKind,
     Refusal,
+    Resident,
     Sample,
     Site,
     SparsityFinding,
     TraceData,
 )
-from mempool._tracing.stacks import collect_sites
+from mempool._tracing.stacks import Sources, collect_sites
 from mempool._tracing.tensors import TensorFacts
 
 
-def assemble(recording: Recording, recorded: dict[str, Any]) -> TraceData:
-    frames, sites, merged_into = collect_sites(recorded["sites"])
+def assemble(notes: Notes, snapshot: dict[str, Any], sources: Sources) -> TraceData:
+    frames, sites, merged_into = collect_sites(snapshot, sources)
     devices = tuple(
         _device_usage(
             figures,
             [site for site in sites if site.device == number],
             merged_into,
-            recording.earlier_bytes.get(figures["name"], 0),
+            notes.earlier_bytes.get(figures["name"], 0),
         )
-        for number, figures in enumerate(recorded["devices"])
+        for number, figures in enumerate(snapshot["devices"])
     )
-    nodes, findings = _build_graph(recording, recorded["spans"], [each.name for each in devices])
+    for note in notes.spans.values():
+        if note.end_ns is None:
+            note.end_ns = snapshot["duration_ns"]
+    nodes, findings = _build_graph(notes, snapshot["spans"], [each.name for each in devices])
     return TraceData(
         nodes,
         devices,
         frames,
         sites,
         findings,
-        recording.dropped_nodes,
-        recorded["shortened_stacks"],
-        recorded["lost_allocations"],
+        notes.dropped_nodes,
+        snapshot["shortened_stacks"],
+        snapshot["lost_allocations"],
+        snapshot["sampled_allocations"],
+        tuple(map(Resident._make, snapshot["resident"])),
+        snapshot["peak_resident_bytes"],
+        snapshot["start_ns"],
     )
 
 
@@ -66,10 +74,10 @@ def _device_usage(
 
 
 def _build_graph(
-    recording: Recording, span_figures: list[Any], device_names: list[str]
+    notes: Notes, span_figures: list[Any], device_names: list[str]
 ) -> tuple[tuple[GraphNode, ...], tuple[SparsityFinding, ...]]:
     """Number the nodes in order of their start, which puts parents before their children."""
-    spans, tensors = recording.spans, list(recording.tensors)
+    spans, tensors = notes.spans, list(notes.tensors)
     starts = [(note.start_ns, False, number) for number, note in spans.items()]
     starts += [(note.start_ns, True, place) for place, note in enumerate(tensors)]
     starts.sort()
@@ -90,7 +98,7 @@ def _build_graph(
             if finding := tensors[number].finding:
                 findings.append(replace(finding, node_id=node_id))
             continue
-        parent, tallies = span_figures[number]
+        parent, *_, tallies = span_figures[number]
         memory = tuple(sorted(DeviceMemory(device_names[each[0]], *each[1:]) for each in tallies))
         node = _span_node(node_id, ids.get(parent), spans[number], children.get(number, []), memory)
         nodes.append(_with_outputs(node, attached.get(number, [])))

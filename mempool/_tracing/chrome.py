@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from mempool._files import FilePath, write_text
+from mempool._tracing.lines import memory_name
 from mempool._tracing.records import GraphNode, NodeKind, TraceData
 
 PROCESS = 1
@@ -53,8 +54,11 @@ def _counter_events(data: TraceData) -> Iterator[dict[str, Any]]:
     for device in data.devices:
         for sample in device.timeline:
             values = {"live": sample.live_bytes, "reserved": sample.reserved_bytes}
-            name = f"{device.name} bytes"
+            name = memory_name(device.name)
             yield {"ph": "C", "name": name, "ts": sample.time_ns / 1000, "args": values}
+    for time_ns, nbytes in data.resident:
+        values = {"resident": nbytes}
+        yield {"ph": "C", "name": "resident memory", "ts": time_ns / 1000, "args": values}
 
 
 class _Tracks:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from mempool._tracing.lines import Line, lines_by_device
+from mempool._tables import Cell, Figure, Table, count, duration, size
+from mempool._tracing.lines import Line, lines_by_device, memory_name
 from mempool._tracing.records import TraceData
 from mempool._tracing.span_groups import group_spans
-from mempool._tracing.tables import Cell, Figure, Table, count, duration, size
 
 Show = Callable[[int], Figure]
 Key = tuple[str, ...]
@@ -21,7 +21,7 @@ def compare(data: TraceData, baseline: TraceData, top: int) -> Iterator[Table]:
     (before, old_lines), (after, new_lines) = _peak_by_line(baseline), _peak_by_line(data)
     lines = {**old_lines, **new_lines}
     rows = [
-        [*_change(before[key], after[key], size), key[0], lines[key].code()]
+        [*_change(before[key], after[key], size), memory_name(key[0]), lines[key].code()]
         for key in _most_changed(before, after, top)
     ]
     if rows:
@@ -60,7 +60,7 @@ def _totals(data: TraceData, baseline: TraceData) -> Iterator[list[Cell]]:
             ("alive at the end", "final_bytes", size),
         ):
             before, after = (getattr(each.get(name), field, 0) for each in (old, new))
-            yield [*_change(before, after, show), f"{name} {label}"]
+            yield [*_change(before, after, show), f"{memory_name(name)}: {label}"]
     before, after = (each.nodes[0].host_total_time_ns or 0 for each in (baseline, data))
     yield [*_change(before, after, duration), "time"]
 

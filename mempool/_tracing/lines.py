@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
+from mempool._tables import Code
+from mempool._tracing.blame import blame_sites, path_in_packages
 from mempool._tracing.records import Frame, TraceData
-from mempool._tracing.tables import Code
 
 NO_STACK = "(outside Python)"
+SEVERAL_BLOCKS = 6
 AMOUNTS = (
     "allocation_count",
     "allocated_bytes",
@@ -29,8 +30,28 @@ class Line:
     peak_bytes: int = 0
     final_count: int = 0
     final_bytes: int = 0
-    # The innermost frames beneath it, by their bytes at the peak and then in all.
+    native_bytes: int = 0  # of all that it allocated
+    native_peak_bytes: int = 0
+    piled_bytes: int = 0  # at the peak, of stacks that each held several blocks
+    # The library frames beneath it, by their bytes at the peak and then in all.
     callees: dict[Frame | None, tuple[int, int]] = field(default_factory=dict)
+
+    def absorb(self, other: "Line") -> None:
+        for amount in *AMOUNTS, "native_bytes", "native_peak_bytes", "piled_bytes":
+            setattr(self, amount, getattr(self, amount) + getattr(other, amount))
+        for callee, (at_peak, in_all) in other.callees.items():
+            so_far = self.callees.get(callee, (0, 0))
+            self.callees[callee] = so_far[0] + at_peak, so_far[1] + in_all
+
+    @property
+    def callee(self) -> Frame | None:
+        return max(self.callees, key=self.callees.__getitem__, default=None)
+
+    @property
+    def kind(self) -> str:
+        """What nearly all of its bytes are."""
+        share = self.native_bytes / max(self.allocated_bytes, 1)
+        return "arrays" if share < 0.1 else "native" if share > 0.9 else "both"
 
     @property
     def freed_count(self) -> int:
@@ -45,8 +66,7 @@ class Line:
         if frame is None:
             return Code(NO_STACK, ())
         details = [frame.source.strip()] if frame.source.strip() else []
-        callee = max(self.callees, key=self.callees.__getitem__, default=None)
-        if callee is not None and callee != frame:
+        if callee := self.callee:
             details.append(f"via {describe(callee)}")
         text = (*frame.before, frame.source, *frame.after) if frame.source else ()
         listing = tuple(enumerate(text, frame.line - len(frame.before)))
@@ -55,9 +75,7 @@ class Line:
 
 def short_path(frame: Frame) -> str:
     """Return a library's file from its package down, and any other from the working folder."""
-    parts = PurePosixPath(frame.file).parts
-    roots = [at for at, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
-    return "/".join(parts[roots[-1] + 1 :]) if roots else frame.file.removeprefix(os.getcwd() + "/")
+    return "/".join(path_in_packages(frame)) or frame.file.removeprefix(os.getcwd() + "/")
 
 
 def place(frame: Frame | None) -> str:
@@ -68,15 +86,9 @@ def describe(frame: Frame | None) -> str:
     return NO_STACK if frame is None else f"{place(frame)} in {frame.function}"
 
 
-def blamed_frames(data: TraceData) -> list[int | None]:
-    """For each site, its innermost frame of the user's; failing that, its innermost frame."""
-    users: list[int | None] = []
-    for site in data.sites:
-        if site.frame is not None and not data.frames[site.frame].library:
-            users.append(site.frame)
-        else:
-            users.append(None if site.parent is None else users[site.parent])
-    return [site.frame if own is None else own for site, own in zip(data.sites, users, strict=True)]
+def memory_name(device: str) -> str:
+    """In words, since "cpu" alone reads as the processor."""
+    return f"{'host' if device == 'cpu' else device} memory"
 
 
 def frame_at(data: TraceData, number: int | None) -> Frame | None:
@@ -85,14 +97,18 @@ def frame_at(data: TraceData, number: int | None) -> Frame | None:
 
 def lines_by_device(data: TraceData) -> list[list[Line]]:
     found: list[dict[int | None, Line]] = [{} for _ in data.devices]
-    for site, blamed in zip(data.sites, blamed_frames(data), strict=True):
+    for site, (blamed, callee) in zip(data.sites, blame_sites(data), strict=True):
         if not site.allocation_count:
             continue
-        lines = found[site.device]
-        line = lines.get(blamed) or lines.setdefault(blamed, Line(frame_at(data, blamed)))
-        for amount in AMOUNTS:
-            setattr(line, amount, getattr(line, amount) + getattr(site, amount))
-        callee = frame_at(data, site.frame)
-        at_peak, in_all = line.callees.get(callee, (0, 0))
-        line.callees[callee] = at_peak + site.peak_bytes, in_all + site.allocated_bytes
+        part = Line(
+            frame_at(data, blamed),
+            **{amount: getattr(site, amount) for amount in AMOUNTS},
+            native_bytes=site.allocated_bytes if site.is_native else 0,
+            native_peak_bytes=site.peak_bytes if site.is_native else 0,
+            piled_bytes=site.peak_bytes if site.peak_count >= SEVERAL_BLOCKS else 0,
+            callees={frame_at(data, callee): (site.peak_bytes, site.allocated_bytes)},
+        )
+        line = found[site.device].setdefault(blamed, part)
+        if line is not part:
+            line.absorb(part)
     return [list(lines.values()) for lines in found]

@@ -1,6 +1,7 @@
 """One self-contained HTML page. Plotly draws the charts, and its script is copied into the page."""
 
 import json
+from collections.abc import Sequence
 from heapq import nlargest
 from importlib.resources import files
 from os.path import basename
@@ -10,31 +11,33 @@ from typing import Any
 from mempool._extras import needs_extra
 from mempool._files import FilePath, write_text
 from mempool._sizes import format_size
-from mempool._tracing.lines import describe, frame_at
+from mempool._tables import as_html, duration, format_duration, printable, size
+from mempool._tracing.lines import describe, frame_at, memory_name
+from mempool._tracing.processes import HOST, detailed
 from mempool._tracing.records import DeviceUsage, GraphNode, TraceData
 from mempool._tracing.report import build_report
-from mempool._tracing.tables import as_html, duration, format_duration, printable, size
 
 # These bound the page's size, however large the trace.
-TABLE_ROWS = 20
+TABLE_ROWS = 200
 MAX_FLAME_BOXES = 1500
 THINNEST_FLAME_BOX = 0.001  # of the peak: about a pixel
 MAX_TREE_NODES = 5000
 MAX_LABEL_LENGTH = 200
 
 
-def write_page(data: TraceData, baseline: TraceData | None, path: FilePath) -> None:
+def write_page(run: Sequence[TraceData], baseline: TraceData | None, path: FilePath) -> None:
     with needs_extra("report"):
         from plotly.offline import get_plotlyjs
 
     def asset(name: str) -> str:
         return (files("mempool._tracing") / "assets" / name).read_text(encoding="utf-8")
 
-    report = build_report(data, baseline, TABLE_ROWS)
+    data, report = run[0], build_report(run, baseline, TABLE_ROWS)
     content = {
         "devices": [
-            {**_timeline(device), "flame": _flame(data, number)}
-            for number, device in enumerate(data.devices)
+            {**_timeline(who, process, device), "flame": _flame(process, number)}
+            for who, process in detailed(run)
+            for number, device in enumerate(process.devices)
         ],
         "nodes": [_tree_row(node) for node in _shown_nodes(data.nodes)],
         "nodeCount": len(data.nodes),
@@ -56,12 +59,18 @@ def _label(text: str) -> str:
     return printable(text[:MAX_LABEL_LENGTH])
 
 
-def _timeline(device: DeviceUsage) -> dict[str, Any]:
+def _timeline(who: str, data: TraceData, device: DeviceUsage) -> dict[str, Any]:
+    def series(samples: Sequence[tuple[int, ...]], column: int) -> dict[str, list[float]]:
+        """The last value holds until the trace ends."""
+        times = [*(sample[0] for sample in samples), data.nodes[0].host_total_time_ns or 0]
+        values = [sample[column] for sample in (*samples, *samples[-1:])]
+        return {"seconds": [time_ns / 1e9 for time_ns in times], "bytes": [*values]}
+
     return {
-        "name": _label(device.name),
-        "seconds": [sample.time_ns / 1e9 for sample in device.timeline],
-        "live": [sample.live_bytes for sample in device.timeline],
-        "reserved": [sample.reserved_bytes for sample in device.timeline],
+        "name": _label(who + memory_name(device.name)),
+        "live": series(device.timeline, 1),
+        "reserved": series(device.timeline, 2),
+        "resident": series(data.resident if device.name == HOST else (), 1),
         "peak": [device.peak_ns / 1e9, device.peak_bytes, format_size(device.peak_bytes)],
         "refusedAt": device.last_refusal and device.last_refusal.time_ns / 1e9,
     }
@@ -85,7 +94,7 @@ def _flame(data: TraceData, device: int) -> list[dict[str, Any]]:
                 "parent": "" if site.parent is None else str(site.parent),
                 "label": _label(f"{frame.function} {basename(frame.file)}:{frame.line}")
                 if frame
-                else "peak",
+                else ("native blocks" if site.is_native else "peak"),
                 "place": _label(describe(frame)) if frame else "",
                 "source": _label(frame.source.strip()) if frame else "",
                 "own": bool(frame and not frame.library),
@@ -119,7 +128,8 @@ def _tree_row(node: GraphNode) -> dict[str, Any]:
         details.append(f"{node.shape} {node.dtype} on {node.device}")
     if len(node.device_memory) > 1:
         details += [
-            f"{each.device} peak {format_size(each.peak_live_bytes)}" for each in node.device_memory
+            f"{memory_name(each.device)} peak {format_size(each.peak_live_bytes)}"
+            for each in node.device_memory
         ]
     details += [
         f"{each.device} busy {format_duration(each.busy_ns)}" for each in node.device_timings

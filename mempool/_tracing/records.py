@@ -88,7 +88,10 @@ class Frame:
 
 
 class Site(NamedTuple):
-    """A call stack on one device: its parent's stack and one more frame."""
+    """A call stack on one device: its parent's stack and one more frame.
+
+    With a parent but no frame, it holds the native blocks of its parent's stack.
+    """
 
     parent: int | None
     frame: int | None
@@ -100,11 +103,20 @@ class Site(NamedTuple):
     final_count: int
     final_bytes: int
 
+    @property
+    def is_native(self) -> bool:
+        return self.frame is None and self.parent is not None
+
 
 class Sample(NamedTuple):
     time_ns: int
     live_bytes: int
     reserved_bytes: int
+
+
+class Resident(NamedTuple):
+    time_ns: int
+    resident_bytes: int
 
 
 class Refusal(NamedTuple):
@@ -143,6 +155,16 @@ class SparsityFinding:
 
 
 @dataclass(frozen=True)
+class Process:
+    """One of those under `mempool run --trace`. A run's processes share its `run_id`."""
+
+    pid: int
+    run_id: str
+    first: bool
+    why_not_malloc: str | None = None
+
+
+@dataclass(frozen=True)
 class TraceData:
     nodes: tuple[GraphNode, ...]
     devices: tuple[DeviceUsage, ...]
@@ -152,3 +174,9 @@ class TraceData:
     dropped_nodes: int = 0
     shortened_stacks: int = 0
     lost_allocations: int = 0
+    sampled_allocations: int = 0
+    resident: tuple[Resident, ...] = ()
+    peak_resident_bytes: int = 0
+    clock_ns: int = 0  # when it began, by the machine's monotonic clock
+    process: Process | None = None
+    complete: bool = True

@@ -1,24 +1,29 @@
 """Trace files: versioned JSON, written whole or not at all, and checked when read."""
 
+import contextlib
 import dataclasses
 import json
 import os
-from pathlib import Path
+import re
 from typing import Any
 
-from mempool._files import FilePath, write_text
+from mempool._files import FilePath, write_text, wrong_kind
 from mempool._sizes import format_size
+from mempool._trace_files import worker_files
+from mempool._tracing import consistency
+from mempool._tracing.checkpoint import recover
 from mempool._tracing.decoding import decoder
-from mempool._tracing.records import NodeKind, TraceData
+from mempool._tracing.records import TraceData
 
 FORMAT = "mempool-trace"
-VERSION = 1
+VERSION = 2
+HEADER = {"format": FORMAT, "version": VERSION}
 MAX_FILE_BYTES = 2**30
-MAX_STACK_DEPTH = 256
+HEAD_BYTES = 2**16
 
 
 def save(data: TraceData, path: FilePath) -> None:
-    document = {"format": FORMAT, "version": VERSION, **_fields_of(data)}
+    document = {**HEADER, **_fields_of(data)}
     write_text(path, json.dumps(document, default=_fields_of, separators=(",", ":")) + "\n")
 
 
@@ -30,19 +35,46 @@ def _fields_of(record: Any) -> dict[str, Any]:
 
 def load(path: FilePath) -> TraceData:
     try:
-        return _decode(_parse(Path(path)))
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            head = file.read(HEAD_BYTES)
+            _check_head(head, status.st_size)
+            content = head + file.read(status.st_size or MAX_FILE_BYTES)
+        return _decode(_parse(content), status.st_mtime)
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
-def _parse(path: Path) -> object:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(
-            f"too large for a mempool trace: the most is {format_size(MAX_FILE_BYTES)}"
-        )
-    content = path.read_bytes()
-    if not content.strip():
-        raise ValueError("the file is empty")
+def load_workers(first: TraceData, path: FilePath) -> list[TraceData]:
+    """Return the traces that the same run's other processes left beside this one."""
+    if first.process is None or not first.process.first:
+        return []
+    workers = []
+    for name in worker_files(path):
+        with contextlib.suppress(FileNotFoundError):  # A run that goes on removes old ones.
+            data = load(name)
+            if data.process and data.process.run_id == first.process.run_id:
+                workers.append(data)
+    return sorted(workers, key=lambda data: data.clock_ns)
+
+
+def _check_head(head: bytes, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        most = format_size(MAX_FILE_BYTES)
+        raise ValueError(f"too large for a mempool trace: the most is {most}")
+    if not head.strip():
+        raise ValueError("the file is empty, as after a run that started no Python with mempool")
+    text = head.decode(json.detect_encoding(head), "replace")
+    if text.startswith("<!doctype html>"):
+        raise ValueError("this is a page, not a trace: open it in a browser")
+    # A tool that sorts keys moves the format's name back, behind "devices" or "clock_ns".
+    first_key = re.match(r'\s*\{\s*(?:"(\w*)")?', text)
+    is_ours = FORMAT in text or (first_key and first_key[1] in ("devices", "clock_ns"))
+    if not first_key or (len(head) == HEAD_BYTES and not is_ours):
+        raise wrong_kind("a mempool trace", head)
+
+
+def _parse(content: bytes) -> object:
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -51,7 +83,7 @@ def _parse(path: Path) -> object:
         raise ValueError(f"not a mempool trace, nor complete JSON: {error}") from None
 
 
-def _decode(document: object) -> TraceData:
+def _decode(document: object, written_at: float) -> TraceData:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'not a mempool trace: it is JSON, but lacks "format": "{FORMAT}"')
     version = document.get("version")
@@ -63,44 +95,12 @@ def _decode(document: object) -> TraceData:
             "reads: upgrade mempool"
         )
     try:
-        data: TraceData = decoder(TraceData)(document)
-        _check_nodes(data)
-        _check_sites(data)
+        data: TraceData
+        if "snapshot" in document:
+            data = recover(document, written_at)
+        else:
+            data = decoder(TraceData)(document)
+        consistency.check(data)
     except ValueError as error:
         raise ValueError(f"the trace is damaged: {error}") from None
     return data
-
-
-def _require_index(name: str, index: int | None, count: int) -> None:
-    if index is not None and index >= count:
-        raise ValueError(f"{name} is {index}, but must be below {count}")
-
-
-def _check_nodes(data: TraceData) -> None:
-    if not data.nodes or data.nodes[0].kind is not NodeKind.ROOT:
-        raise ValueError("nodes does not start with the root")
-    for place, node in enumerate(data.nodes):
-        if node.id != place:
-            raise ValueError(f"nodes[{place}] has the id {node.id}")
-        if place and node.parent_id is None:
-            raise ValueError(f"nodes[{place}] has no parent")
-        _require_index(f"nodes[{place}].parent_id", node.parent_id, place)
-        _require_index(f"nodes[{place}].producer_id", node.producer_id, len(data.nodes))
-    for place, finding in enumerate(data.sparsity):
-        _require_index(f"sparsity[{place}].node_id", finding.node_id, len(data.nodes))
-
-
-def _check_sites(data: TraceData) -> None:
-    depths: list[int] = []
-    for place, site in enumerate(data.sites):
-        _require_index(f"sites[{place}].parent", site.parent, place)
-        _require_index(f"sites[{place}].frame", site.frame, len(data.frames))
-        _require_index(f"sites[{place}].device", site.device, len(data.devices))
-        depths.append(0 if site.parent is None else depths[site.parent] + 1)
-        _require_index(f"the depth of sites[{place}]", depths[-1], MAX_STACK_DEPTH + 1)
-        if site.parent is not None and data.sites[site.parent].device != site.device:
-            raise ValueError(f"sites[{place}] is on another device than its parent")
-    for place, device in enumerate(data.devices):
-        if device.last_refusal:
-            name = f"devices[{place}].last_refusal.site"
-            _require_index(name, device.last_refusal.site, len(data.sites))

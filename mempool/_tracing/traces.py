@@ -10,6 +10,7 @@ from mempool._tracing.assembly import assemble
 from mempool._tracing.borrowing import borrow_default_pools, return_default_pools
 from mempool._tracing.recording import Recording, error_name
 from mempool._tracing.records import DeviceUsage, Edge, GraphNode, TraceData
+from mempool._tracing.stacks import own_sources
 
 if TYPE_CHECKING:
     from mempool._files import FilePath
@@ -19,7 +20,7 @@ MOST_NODES = 1_000_000
 
 
 class Trace(Scope):
-    """A record of every array allocated inside a `with` block, on any thread. See `trace`.
+    """A record of the arrays and native blocks made in a `with` block, on any thread. See `trace`.
 
     Once the block has ended it can be read, printed, saved and shown in a notebook.
     """
@@ -34,6 +35,7 @@ class Trace(Scope):
         self._settings = name, sparsity, max_nodes
         self._recording: Recording | None = None
         self._result: TraceData | None = None
+        self._workers: list[TraceData] = []
 
     def _enter(self, notes: dict[str, Any]) -> None:
         if self._recording or self._result:
@@ -55,16 +57,43 @@ class Trace(Scope):
         if recording is None:
             raise RuntimeError("the trace is not running")
         try:
-            recorded = recording.stop(error_name(error_type))
+            snapshot = recording.stop(error_name(error_type))
         finally:
             return_default_pools(self)
-        self._result, self._recording = assemble(recording, recorded), None
+        self._result, self._recording = assemble(recording.notes, snapshot, own_sources()), None
 
     @property
     def _data(self) -> TraceData:
         if self._result is None:
             raise RuntimeError("a trace can be read only after its `with` block has ended")
         return self._result
+
+    @property
+    def _run(self) -> list[TraceData]:
+        return [self._data, *self._workers]
+
+    @property
+    def complete(self) -> bool:
+        """False if the process was killed, or a worker of its stopped without notice."""
+        from mempool._tracing.processes import is_complete
+
+        return is_complete(self._run)
+
+    @property
+    def peak_resident_bytes(self) -> int:
+        """The most that the system counted for this process while it was traced; 0 if unknown."""
+        return self._data.peak_resident_bytes
+
+    @property
+    def workers(self) -> list[Trace]:
+        """The traces of the other processes, if this one was loaded from `mempool run --trace`."""
+        return list(map(self._of, self._workers))
+
+    @classmethod
+    def _of(cls, data: TraceData) -> Trace:
+        trace = cls()
+        trace._result = data
+        return trace
 
     @property
     def nodes(self) -> list[GraphNode]:
@@ -96,21 +125,21 @@ class Trace(Scope):
         """Read a saved trace. Raises ValueError, naming the cause, if the file is not one."""
         from mempool._tracing import storage
 
-        loaded = cls()
-        loaded._result = storage.load(path)
+        loaded = cls._of(storage.load(path))
+        loaded._workers = storage.load_workers(loaded._data, path)
         return loaded
 
     def report(self, baseline: Trace | None = None, top: int = 8) -> str:
         """Return what `mempool report` prints, with at most `top` rows in each table."""
         from mempool._tracing.report import build_report
 
-        return build_report(self._data, _data_of(baseline), top).text()
+        return build_report(self._run, _data_of(baseline), top).text()
 
     def write_html(self, path: FilePath, baseline: Trace | None = None) -> None:
         """Write one page that works offline. This needs the extra `mempool[report]`."""
         from mempool._tracing.page import write_page
 
-        write_page(self._data, _data_of(baseline), path)
+        write_page(self._run, _data_of(baseline), path)
 
     def write_chrome(self, path: FilePath) -> None:
         """Write the spans and timelines in Chrome's trace event format, for Perfetto."""
@@ -131,7 +160,7 @@ class Trace(Scope):
     def _repr_html_(self) -> str | None:
         from mempool._tracing.report import build_report
 
-        return build_report(self._result).html() if self._result else None
+        return build_report(self._run).html() if self._result else None
 
 
 def _data_of(baseline: Trace | None) -> TraceData | None:

@@ -1,69 +1,94 @@
-"""`mempool run --trace`: records from the interpreter's start, and saves however it ends."""
+"""`mempool run --trace`: records each process from its start.
+
+C keeps a checkpoint in the file all along. A process that ends in good order replaces that with the
+finished trace.
+"""
 
 import atexit
+import dataclasses
+import json
 import mmap
 import os
 import shlex
-import signal
 import sys
-from types import FrameType
 
+from mempool import _core, _trace_files
+from mempool._files import is_stream
+from mempool._process_end import at_end, before, command_line, uncaught_error
 from mempool._tracing import storage
 from mempool._tracing.assembly import assemble
 from mempool._tracing.recording import Recording, error_name
-from mempool._tracing.traces import DEFAULT_MAX_NODES
+from mempool._tracing.records import Process
+from mempool._tracing.stacks import own_sources
+from mempool._tracing.traces import DEFAULT_MAX_NODES, Trace
 
 # Untouched addresses, given up before saving, for a program that has used all that ulimit allows.
 # Free-threaded Python takes its own in aligned segments of 32 MiB.
 HEADROOM = 80 * 2**20
-MAX_NAME_LENGTH = 120
 
 
 class ProgramTrace:
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._process = os.getpid()
-        self._is_saving = False
-        self._headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
-        name = shlex.join(sys.orig_argv[1:])[:MAX_NAME_LENGTH]
-        self._recording = Recording(name, False, DEFAULT_MAX_NODES)
-        self._recording.start()
-        # These run last to first, after the program's own. Closing needs no memory.
-        atexit.register(self._save_at_exit)
-        atexit.register(self._headroom.close)
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._save_and_terminate)
-            os.register_at_fork(after_in_child=self._restore_sigterm)
+    def __init__(self, destination: str, run_id: str, why_not_malloc: str | None) -> None:
+        self._destination = destination
+        self._process = Process(0, run_id, False, why_not_malloc)
+        self._recording: Recording | None = None
+        headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)
+        for name in "execv", "execve":
+            before(name, self._note_exec)
+        # These run last to first. Closing needs no memory.
+        at_end(self._finish)
+        atexit.register(headroom.close)
 
-    def _save_at_exit(self) -> None:
-        uncaught = getattr(sys, "last_value", None)
-        self._save(None if uncaught is None else error_name(type(uncaught)))
-
-    def _save_and_terminate(self, number: int, frame: FrameType | None) -> None:
-        # A second signal ends the program at once.
-        signal.signal(number, signal.SIG_DFL)
-        if self._is_saving:
-            return
+    def _begin(self) -> None:
+        self._recording = None
+        path = _trace_files.trace_path(self._destination)
         try:
-            self._headroom.close()
-            self._save("SIGTERM")
-        finally:
-            signal.raise_signal(number)
-
-    def _restore_sigterm(self) -> None:
-        if signal.getsignal(signal.SIGTERM) == self._save_and_terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    def _save(self, error: str | None) -> None:
-        if os.getpid() != self._process or self._is_saving:
+            if is_stream(path):  # It takes one trace, at the end.
+                is_first = os.environ.pop("MEMPOOL_RUN_TRACE", None) is not None
+                if not is_first:
+                    return
+            else:
+                is_first = _trace_files.claim(path)
+            self._path = path if is_first else _trace_files.new_worker_file(path)
+        except OSError as error:
+            _say(f"cannot write the trace: {error}")
             return
-        self._is_saving = True
+        self._process = dataclasses.replace(self._process, pid=os.getpid(), first=is_first)
+        self._recording = Recording(command_line(), False, DEFAULT_MAX_NODES)
+        self._recording.start(may_sample=True)
+        if not is_stream(path):
+            header = {
+                **storage.HEADER,
+                "name": command_line(),
+                "process": dataclasses.asdict(self._process),
+                "library_prefixes": own_sources().library_prefixes,
+            }
+            self._recording.keep_file(os.path.realpath(self._path), json.dumps(header)[:-1] + ",")
+
+    def _note_exec(self) -> None:
+        _core.write_files_now(b'"exec"')
+
+    def _finish(self) -> None:
+        recording, self._recording = self._recording, None
+        if recording is None or os.getpid() != self._process.pid:
+            return
+        uncaught = uncaught_error()
+        error = None if uncaught is None else error_name(type(uncaught))
+        _core.write_files_now(json.dumps(error).encode())  # In case the rest runs out of memory.
         try:
-            storage.save(assemble(self._recording, self._recording.stop(error)), self._path)
-        except (MemoryError, OSError) as failure:
-            message = f"cannot write the trace: {str(failure) or 'out of memory'}"
-        else:
-            if error is None:
+            data = assemble(recording.notes, recording.stop(error), own_sources())
+            storage.save(dataclasses.replace(data, process=self._process), self._path)
+            if self._process.first and _trace_files.is_page(self._destination):
+                Trace.load(self._path).write_html(self._destination)
                 return
-            message = f"for where the memory went, run: mempool report {shlex.quote(self._path)}"
-        print(f"mempool: {message}", file=sys.__stderr__)
+        except (ImportError, MemoryError, OSError, ValueError) as failure:
+            _say(f"cannot write the trace: {str(failure) or 'out of memory'}")
+        else:
+            if error and self._process.first:
+                _say(f"for where the memory went, run: mempool report {shlex.quote(self._path)}")
+
+
+def _say(message: str) -> None:
+    print(f"mempool: {message}", file=sys.__stderr__)

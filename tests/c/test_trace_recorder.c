@@ -1,21 +1,19 @@
 /* The recorder against a model that keeps every block and recounts everything. */
 #include "testing.h"
 #include "trace/recorder.h"
+#include "trace/sampler.h"
 
 enum { DEVICES = 2, BLOCKS = 1500, STACKS = 40, SPANS = 60, STEPS = 40000 };
 
-static char devices[DEVICES], codes[STACKS];
+static char devices[DEVICES];
 static uint64_t clock_ns;
-static size_t kept_codes;
 
 static uint64_t read_clock(void) { return clock_ns; }
 static size_t read_reserved(const void *device) { return 7; }
-static void keep_code(void *code) { kept_codes++; }
 
 static mp_recorder *new_recorder(void) {
-    clock_ns = kept_codes = 0;
-    mp_recorder *recorder =
-        mp_recorder_create((mp_recorder_hooks){read_clock, read_reserved, keep_code});
+    clock_ns = 0;
+    mp_recorder *recorder = mp_recorder_create((mp_recorder_hooks){read_clock, read_reserved});
     EXPECT(recorder);
     return recorder;
 }
@@ -68,9 +66,8 @@ static void toggle_block(mp_recorder *recorder, model *expected, uint64_t *rando
         unsigned device = next_random(random) % DEVICES, stack = next_random(random) % STACKS;
         unsigned span = next_random(random) % expected->span_count;
         size_t size = 1 + next_random(random) % 40000;
-        mp_frame frames[] = {{&codes[stack], 2}, {&codes[stack % 3], 4}, {&codes[0], 6}};
-        mp_recorder_allocated(recorder, &devices[device], address, size,
-                              &(mp_call_stack){frames, 1 + stack % 3, false}, span);
+        mp_call_stack frames = {1 + stack % 3, false, {stack, STACKS + stack % 3, 2 * STACKS}};
+        mp_recorder_allocated(recorder, &devices[device], address, (mp_amount){1, size}, &frames, span);
         expected->blocks[at].size = size;
         expected->blocks[at].device = device;
         expected->blocks[at].stack = stack;
@@ -100,12 +97,10 @@ static void expect_agreement(const mp_recorder *recorder, const model *expected)
     size_t at_peak[DEVICES][STACKS] = {0};
     for (uint32_t id = 0; id < recorder->sites.count; id++) {
         const mp_call_site *site = &recorder->sites.items[id];
-        if (site->frame.code)
-            at_peak[device_of(recorder, site->device)][(char *)site->frame.code - codes] +=
-                site->at_peak.bytes;
+        if (site->place < STACKS)
+            at_peak[device_of(recorder, site->device)][site->place] += site->at_peak.bytes;
     }
     EXPECT(memcmp(at_peak, expected->at_peak, sizeof at_peak) == 0);
-    EXPECT(kept_codes == recorder->sites.count - DEVICES);
 }
 
 static void expect_timeline_shows_peak(const mp_traced_device *device) {
@@ -147,10 +142,10 @@ static void test_random_program(uint64_t random, unsigned longest_tick_ns) {
 static void test_totals_stay_exact_when_sites_run_out(void) {
     enum { CALLS = MP_MAX_SITES + 1000 };
     mp_recorder *recorder = new_recorder();
-    for (int call = 0; call < CALLS; call++) {
-        mp_frame frames[] = {{&codes[1], call}, {&codes[0], 0}};
+    for (uint32_t call = 0; call < CALLS; call++) {
+        mp_call_stack frames = {2, false, {call, CALLS}};
         /* The same address each time, as if its pool had been destroyed. */
-        mp_recorder_allocated(recorder, devices, 64, 10, &(mp_call_stack){frames, 2, false}, 0);
+        mp_recorder_allocated(recorder, devices, 64, (mp_amount){1, 10}, &frames, 0);
     }
     mp_recorder_finish(recorder);
     EXPECT(recorder->sites.count == MP_MAX_SITES && recorder->shortened_stacks == 1002);
@@ -160,7 +155,27 @@ static void test_totals_stay_exact_when_sites_run_out(void) {
     mp_recorder_destroy(recorder);
 }
 
+/* Two sizes take turns, as in a loop. Each must get its own share of the bytes. */
+static void test_sampling_keeps_totals_and_shares(void) {
+    enum { TURNS = 4000000 };
+    const size_t sizes[] = {24, 800};
+    mp_sampler sampler = {0};
+    size_t bytes[2] = {0}, count = 0, taken = 0;
+    for (unsigned turn = 0; turn < 2 * TURNS; turn++) {
+        if (mp_sampler_skips(&sampler, sizes[turn % 2])) continue;
+        mp_amount amount = mp_sampler_take(&sampler, sizes[turn % 2]);
+        bytes[turn % 2] += amount.bytes;
+        count += amount.count;
+        taken++;
+    }
+    mp_amount rest = mp_sampler_pause(&sampler);
+    EXPECT(count + rest.count == 2 * TURNS && taken < TURNS / 10);
+    EXPECT(bytes[0] + bytes[1] + rest.bytes == TURNS * (sizes[0] + sizes[1]));
+    EXPECT(bytes[0] > TURNS * sizes[0] * 0.9 && bytes[0] < TURNS * sizes[0] * 1.1);
+}
+
 int main(void) {
+    test_sampling_keeps_totals_and_shares();
     test_random_program(1, 1000);
     test_random_program(2, 0); /* Every event at one instant: no peak may be netted away. */
     test_totals_stay_exact_when_sites_run_out();

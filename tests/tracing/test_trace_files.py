@@ -11,6 +11,7 @@ import mempool
 
 # Written by the first release. It is never regenerated: every release must open it.
 EXAMPLE = Path(__file__).with_name("example-v1.json")
+CHECKPOINT = EXAMPLE.with_name("killed-v2.json")
 
 
 def test_the_stored_example_opens():
@@ -37,8 +38,8 @@ def test_saving_loses_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["run.json"]
 
 
-def edited(change):
-    document = json.loads(EXAMPLE.read_bytes())
+def edited(change, source=EXAMPLE):
+    document = json.loads(source.read_bytes())
     change(document)
     return json.dumps(document).encode()
 
@@ -51,10 +52,13 @@ def edited(change):
         (b"\x93NUMPY\x01\x00", "not a mempool trace"),
         (b"[" * 100_000, "not a mempool trace"),
         (b'{"traceEvents": []}', "not a mempool trace"),
-        (edited(lambda file: file.update(version=2)), "version 2, newer .* upgrade"),
+        (edited(lambda file: file.update(version=3)), "version 3, newer .* upgrade"),
         (edited(lambda file: file.pop("sites")), "lacks sites"),
         (edited(lambda file: file["nodes"][1].update(start_ns="1")), r"nodes\[1\].start_ns should"),
         (edited(lambda file: file["nodes"][1].update(parent_id=1)), r"nodes\[1\].parent_id is 1"),
+        (edited(lambda file: file["devices"][0].update(peak_bytes=1)), "its sites add up to"),
+        (edited(lambda file: file["devices"][0]["timeline"].reverse()), "goes back in time"),
+        (edited(lambda file: file["devices"].extend(file["devices"])), "the same name"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -71,6 +75,29 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         mempool.Trace.load(tmp_path / "huge.json")
 
 
+@pytest.mark.parametrize("start", [b"", b"[1,", b'{"traceEvents": ['])
+def test_a_large_wrong_file_is_refused_from_its_first_bytes(tmp_path, start):
+    with open(tmp_path / "wrong.json", "wb") as file:
+        file.write(start)
+        file.truncate(2**29)
+    with pytest.raises(ValueError, match="not a mempool trace: it starts with"):
+        mempool.Trace.load(tmp_path / "wrong.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_has_reformatted_opens(tmp_path, encoding):
+    text = json.dumps(json.loads(EXAMPLE.read_bytes()), sort_keys=True, indent=400)
+    (tmp_path / "run.json").write_text(text, encoding)
+    assert str(mempool.Trace.load(tmp_path / "run.json")) == str(mempool.Trace.load(EXAMPLE))
+
+
+def test_a_stored_checkpoint_opens_and_can_be_saved_as_a_trace(tmp_path):
+    mempool.Trace.load(CHECKPOINT).save(tmp_path / "run.json")
+    trace = mempool.Trace.load(tmp_path / "run.json")
+    assert not trace.complete and [node.name for node in trace.nodes[1:]] == ["load"]
+    assert "(arrays 4.00 MiB, native 16." in str(trace) and trace.peak_resident_bytes > 2**24
+
+
 def test_later_additions_are_ignored(tmp_path):
     def add(document):
         document["extra"] = document["nodes"][0]["extra"] = 1
@@ -80,7 +107,8 @@ def test_later_additions_are_ignored(tmp_path):
     assert str(mempool.Trace.load(tmp_path / "later.json")) == str(mempool.Trace.load(EXAMPLE))
 
 
-def test_any_damaged_value_is_refused_or_harmless(tmp_path):
+@pytest.mark.parametrize("source", [EXAMPLE, CHECKPOINT], ids=lambda path: path.name)
+def test_any_damaged_value_is_refused_or_harmless(tmp_path, source):
     choices, path, refused = random.Random(0), tmp_path / "damaged.json", 0
 
     def damage(parent):
@@ -93,7 +121,7 @@ def test_any_damaged_value_is_refused_or_harmless(tmp_path):
             )
 
     for _ in range(400):
-        path.write_bytes(edited(damage))
+        path.write_bytes(edited(damage, source))
         try:
             trace = mempool.Trace.load(path)
         except ValueError:
@@ -139,7 +167,7 @@ def test_chrome_slices_nest_on_every_track(tmp_path):
     assert not [
         (a, b) for a in slices for b in slices if a[0] == b[0] and a[1] < b[1] < a[2] < b[2]
     ]
-    assert max(each["args"]["live"] for each in events if each["ph"] == "C") == 80
+    assert max(each["args"].get("live", 0) for each in events if each["ph"] == "C") == 80
 
 
 def test_the_command_names_its_failures_and_spares_its_input(mempool_command, tmp_path):

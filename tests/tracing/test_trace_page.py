@@ -46,8 +46,9 @@ def test_the_page_zooms_sorts_folds_and_shows_source(open_page):
             with mempool.span(name):
                 kept.append(np.ones(megabytes * 2**17))
     page = open_page(trace)
-    assert "holds 8.00 MiB of the cpu peak" in page.inner_text("header")
-    assert page.locator(".timeline .legendtext").all_text_contents() == ["live", "reserved"]
+    assert "holds 8.00 MiB of the peak of host memory" in page.inner_text("header")
+    legend = page.locator(".timeline .legendtext").all_text_contents()
+    assert legend == ["live", "reserved", "resident"]
     assert "ones numeric.py" in page.text_content(".flame")
 
     width = "document.querySelector('.timeline').layout.xaxis.range.reduce((a, b) => b - a)"
@@ -68,6 +69,21 @@ def test_the_page_zooms_sorts_folds_and_shows_source(open_page):
 
     page.locator("summary").first.click()
     assert "kept.append(np.ones" in page.locator("mark").first.inner_text()
+
+
+def test_a_search_finds_rows_beyond_those_first_shown(open_page):
+    with mempool.trace() as trace, mempool.span("outer"), mempool.span("inner"):
+        kept = [eval(compile(f"np.empty({99 - n})", f"part{n}.py", "eval")) for n in range(50)]
+    page = open_page(trace)
+    rows = page.locator("table.figures").first.locator("tbody tr:visible")
+    assert rows.count() == 20
+    page.fill("#search", "PART47 module")
+    assert rows.count() == 1 and "part47.py:1" in rows.inner_text()
+    page.fill("#search", "inner")
+    assert rows.count() == 0 and page.locator("#tree tbody tr").count() == 1
+    page.fill("#search", "")
+    page.locator("caption button").first.click()
+    assert rows.count() == len(kept)
 
 
 def test_names_and_paths_stay_text(open_page):

@@ -21,7 +21,7 @@ def test_the_users_line_comes_before_library_frames(mempool_command):
     """
     assert mempool_command(*TRACED, program=program).stderr == ""
     lines = mempool_command("report", "run.json").stdout.splitlines()
-    first = lines.index("Lines holding the peak (cpu)") + 2
+    first = lines.index("Lines holding the peak (host memory)") + 2
     assert "2.00 MiB" in lines[first] and lines[first].endswith(" program.py:5 in build")
     assert lines[first + 1].strip() == "return np.ones((512, 512))"
     assert lines[first + 2].strip().startswith("via numpy/")
@@ -65,7 +65,7 @@ def test_the_trace_survives_running_out_of_addresses(mempool_command, tmp_path):
     assert mempool.Trace.load(tmp_path / "run.json").nodes[0].error == "MemoryError"
 
 
-def test_children_leave_the_file_alone_and_may_trace_for_themselves(mempool_command, tmp_path):
+def test_children_keep_to_their_own_files_and_may_trace_for_themselves(mempool_command, tmp_path):
     program = """
         import os, signal, subprocess, sys, threading, numpy as np, mempool
         stop = threading.Event()
@@ -90,7 +90,6 @@ def test_children_leave_the_file_alone_and_may_trace_for_themselves(mempool_comm
             sys.exit()
         os.wait()
         subprocess.run([sys.executable, "-c", "pass"], check=True)
-        assert not os.path.exists("run.json")
     """
     mempool_command(*TRACED, program=program)
     trace = mempool.Trace.load(tmp_path / "run.json")
@@ -114,7 +113,7 @@ def test_daemon_threads_may_still_be_allocating_at_exit(mempool_command, tmp_pat
 
 
 def test_a_program_without_arrays_gives_an_empty_report(mempool_command):
-    mempool_command("run", "--trace=run.json", "-c", "pass")
+    mempool_command("run", "--arrays-only", "--trace=run.json", "-c", "pass")
     assert "No arrays were allocated" in mempool_command("report", "run.json").stdout
 
 

@@ -248,7 +248,7 @@ def test_long_runs_are_thinned_and_capped_but_exact():
     assert device.peak_bytes == max(sample.live_bytes for sample in device.timeline) == 5000
     assert len(device.timeline) <= 3 * 4096 and len(trace.nodes) == 10
     assert sum(node.allocated_bytes for node in trace.nodes) == device.allocated_bytes
-    assert "timeline was thinned" in str(trace) and "29,992 spans" in str(trace)
+    assert "host memory was thinned" in str(trace) and "29,992 spans" in str(trace)
 
 
 def test_code_that_dies_during_the_trace_is_still_named():

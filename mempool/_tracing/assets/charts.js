@@ -21,12 +21,13 @@ function addChart(title, hint, className) {
 
 function drawTimeline(device) {
   const [peakSeconds, peakBytes, peakText] = device.peak;
-  const highest = device.reserved.reduce((a, b) => Math.max(a, b), Math.max(peakBytes, 1));
+  const drawn = [...device.reserved.bytes, ...device.resident.bytes];
+  const highest = drawn.reduce((a, b) => Math.max(a, b), Math.max(peakBytes, 1));
   const power = Math.min(Math.floor(Math.log2(highest) / 10), UNITS.length - 1);
   const series = (name, style) => ({
     name,
-    x: device.seconds,
-    y: device[name].map((bytes) => bytes / 1024 ** power),
+    x: device[name].seconds,
+    y: device[name].bytes.map((bytes) => bytes / 1024 ** power),
     mode: "lines",
     hovertemplate: `%{y:.2f} ${UNITS[power]}`,
     ...style,
@@ -37,18 +38,22 @@ function drawTimeline(device) {
   if (device.refusedAt !== null) {
     annotations.push({ x: device.refusedAt, y: 0, text: "refused", bgcolor: "#ffd9d4", ax: 0 });
   }
+  const gap = device.resident.bytes.length
+    ? "Between live and resident lie the cache, code, Python's objects and small blocks. "
+    : "";
   Plotly.newPlot(
-    addChart(`Timeline (${device.name})`, "Drag to zoom; double-click to go back.", "timeline"),
+    addChart(`Timeline (${device.name})`, `${gap}Drag to zoom; double-click to go back.`, "timeline"),
     [
       series("live", { fill: "tozeroy", line: { shape: "hv", width: 1, color: "#2368b0" } }),
       series("reserved", { line: { shape: "hv", width: 1.5, color: "#d97a1a" } }),
-    ],
+      series("resident", { line: { shape: "hv", width: 2, color: "#1d2733" } }),
+    ].filter((line) => line.y.length),
     {
       height: 340,
       font: FONT,
       margin: { t: 30, r: 20, b: 45, l: 60 },
       hovermode: "x unified",
-      legend: { orientation: "h", x: 0, y: 1.12 },
+      legend: { orientation: "h", x: 0, y: 1.12, traceorder: "normal" },
       xaxis: { title: { text: "seconds" }, exponentformat: "none", rangemode: "tozero" },
       yaxis: { title: { text: UNITS[power] }, rangemode: "tozero" },
       annotations,

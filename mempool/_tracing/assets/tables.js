@@ -1,4 +1,12 @@
-// Sorting for every table, and the span tree.
+// Sorting and searching for every table, and the span tree.
+
+const FIRST_ROWS = 20;
+const search = document.getElementById("search");
+
+function matchesSearch(text) {
+  const lower = text.toLowerCase();
+  return search.value.toLowerCase().split(/\s+/).every((word) => lower.includes(word));
+}
 
 // Calls sort(column, direction) when a heading is clicked, with -1 first and then 1.
 function onHeadingClick(table, sort) {
@@ -20,13 +28,36 @@ function compareKeys(a, b) {
   return typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b;
 }
 
-function makeSortable(table) {
+function makeInteractive(table) {
+  let most = FIRST_ROWS;
+  // The source around a line is folded away, and would match its neighbours.
+  const textOf = (row) =>
+    [...row.cells].map((cell) => (cell.querySelector("summary") ?? cell).textContent).join(" ");
+
+  function filter() {
+    let found = 0;
+    for (const row of table.tBodies[0].rows) row.hidden = !matchesSearch(textOf(row)) || ++found > most;
+    const caption = table.createCaption();
+    caption.textContent = found ? "" : "No row matches.";
+    if (found > most) {
+      const more = caption.appendChild(document.createElement("button"));
+      more.textContent = `Show ${found - most} more`;
+      more.addEventListener("click", () => {
+        most = Infinity;
+        filter();
+      });
+    }
+  }
+
   const key = (cell) => ("value" in cell.dataset ? Number(cell.dataset.value) : cell.textContent);
   onHeadingClick(table, (column, direction) => {
     const rows = [...table.tBodies[0].rows];
     rows.sort((a, b) => direction * compareKeys(key(a.cells[column]), key(b.cells[column])));
     table.tBodies[0].append(...rows);
+    filter();
   });
+  search.addEventListener("input", filter);
+  filter();
 }
 
 function showSpanTree(table, nodes) {
@@ -62,11 +93,12 @@ function showSpanTree(table, nodes) {
   }
 
   function render() {
+    const isSearching = search.value.trim() !== "";
     const rows = [];
     for (const waiting = [nodes[0]]; waiting.length; ) {
       const node = waiting.pop();
-      rows.push((node.row ??= makeRow(node)));
-      if (node.open) waiting.push(...[...node.children].reverse());
+      if (matchesSearch(`${node.name} ${node.details}`)) rows.push((node.row ??= makeRow(node)));
+      if (node.open || isSearching) waiting.push(...[...node.children].reverse());
     }
     table.tBodies[0].replaceChildren(...rows);
   }
@@ -76,10 +108,11 @@ function showSpanTree(table, nodes) {
     for (const node of nodes) node.children.sort((a, b) => direction * compareKeys(key(a), key(b)));
     render();
   });
+  search.addEventListener("input", render);
   render();
 }
 
-document.querySelectorAll("table.figures").forEach(makeSortable);
+document.querySelectorAll("table.figures").forEach(makeInteractive);
 showSpanTree(document.getElementById("tree"), content.nodes);
 if (content.nodes.length < content.nodeCount) {
   document.getElementById("omitted").textContent =

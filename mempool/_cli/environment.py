@@ -1,0 +1,118 @@
+"""The variables that put a program, and all that it starts, on the pool.
+
+mempool/_boot/sitecustomize.py and mempool/_startup.py act on them.
+"""
+
+import os
+import sys
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+PRELOAD = "libmempool_preload.so"
+BOOT = os.path.join("mempool", "_boot")
+# AddressSanitizer otherwise refuses to start behind any other preloaded library.
+ASAN_OPTION = "verify_asan_link_order=0"
+SANITIZERS = ("libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt.")
+
+
+def pool_variables(options: dict[str, str]) -> dict[str, str]:
+    """Return the variables to set. Settings from an enclosing `mempool run` stay in force."""
+    folder = _listable(PACKAGE_FOLDER)
+    if os.pathsep in folder:
+        raise ValueError(f"PYTHONPATH cannot name {folder}: install mempool in a path with no ':'")
+    variables = {
+        "PYTHONPATH": os.pathsep.join([os.path.join(folder, "_boot"), *_users_python_path()]),
+        "MEMPOOL_RUN_PREFIX": sys.prefix + os.pathsep + sys.version[:4],
+    }
+    if reason := _why_not_preload(options, folder):
+        variables["MEMPOOL_RUN_ARRAYS_ONLY"] = reason
+        if PRELOAD in os.environ.get("LD_PRELOAD", ""):
+            variables["LD_PRELOAD"] = ":".join(_users_preloads())
+    else:
+        variables["LD_PRELOAD"] = ":".join([os.path.join(folder, PRELOAD), *_users_preloads()])
+        variables["ASAN_OPTIONS"] = ":".join([ASAN_OPTION, *_users_asan_options()])
+    if "--limit" in options:
+        from mempool._sizes import parse_limit
+
+        parse_limit(options["--limit"], 0)
+        # A share is worked out where the program runs, which for a Dockerfile is not here.
+        variables["MEMPOOL_RUN_LIMIT"] = options["--limit"]
+    if "--cuda" in options:
+        from importlib.util import find_spec
+
+        if find_spec("cupy") is None:
+            raise ValueError("--cuda needs CuPy, which mempool's extra `cuda12` installs")
+        variables["MEMPOOL_RUN_CUDA"] = "1"
+    if "--stats" in options:
+        variables["MEMPOOL_RUN_STATS"] = "1"
+    if "--trace" in options:  # Last, since it removes an earlier run's files.
+        from mempool._trace_files import prepare
+
+        variables["MEMPOOL_RUN_TRACE"] = prepare(options["--trace"])
+        variables["MEMPOOL_RUN_ID"] = os.urandom(8).hex()
+        if not reason and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+            variables["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Its own allocator would hide it.
+    return variables
+
+
+def stock_environment() -> dict[str, str]:
+    """Return this environment, less whatever an enclosing `mempool run` or `env` has added."""
+    lists = {
+        "PYTHONPATH": _users_python_path(),
+        "LD_PRELOAD": _users_preloads(),
+        "ASAN_OPTIONS": _users_asan_options(),
+    }
+    return {
+        name: ":".join(lists[name]) if name in lists else value
+        for name, value in os.environ.items()
+        if lists.get(name, True) and not name.startswith("MEMPOOL_RUN_")
+    }
+
+
+def _entries(name: str) -> list[str]:
+    return os.environ[name].split(":") if os.environ.get(name) else []
+
+
+def _users_python_path() -> list[str]:
+    return [entry for entry in _entries("PYTHONPATH") if not entry.endswith(os.sep + BOOT)]
+
+
+def _users_preloads() -> list[str]:
+    entries = " ".join(_entries("LD_PRELOAD")).split()
+    return [entry for entry in entries if os.path.basename(entry) != PRELOAD]
+
+
+def _users_asan_options() -> list[str]:
+    return [entry for entry in _entries("ASAN_OPTIONS") if entry != ASAN_OPTION]
+
+
+def _why_not_preload(options: dict[str, str], folder: str) -> str | None:
+    if "--arrays-only" in options:
+        return "--arrays-only was given"
+    if inherited := os.environ.get("MEMPOOL_RUN_ARRAYS_ONLY"):
+        return inherited
+    if not os.path.exists(os.path.join(folder, PRELOAD)):
+        return "that needs Linux with glibc"
+    if " " in folder:
+        return "LD_PRELOAD cannot name a path with a space, and no link could be made in ~/.cache"
+    if any(os.path.basename(entry).startswith(SANITIZERS) for entry in _users_preloads()):
+        return "a preloaded sanitizer must see every block"
+    return None
+
+
+def _listable(folder: str) -> str:
+    """Colons and spaces separate entries, with no way to quote them. So link to such a folder."""
+    if ":" not in folder and " " not in folder:
+        return folder
+    from hashlib import sha256
+
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    home = os.path.join(cache, "mempool", sha256(os.fsencode(folder)).hexdigest()[:16])
+    link = os.path.join(home, "mempool")
+    if ":" in link or " " in link or not os.path.isabs(link):
+        return folder
+    try:
+        os.makedirs(home, exist_ok=True)
+        os.symlink(folder, link)
+    except OSError:
+        pass  # Most often it is there already.
+    return link if os.path.realpath(link) == os.path.realpath(folder) else folder

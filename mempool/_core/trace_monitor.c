@@ -1,0 +1,229 @@
+#include "trace_monitor.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/pool.h"
+#include "host/host.h"
+#include "os/os.h"
+#include "os/service.h"
+
+#define MILLISECOND_NS 1000000L
+#define TICK_NS (10 * MILLISECOND_NS)
+#define BUSY_PERIOD_NS (500 * MILLISECOND_NS)
+#define IDLE_PERIOD_NS (10000 * MILLISECOND_NS) /* when only the duration would change */
+#define SIGTERM_PATIENCE_MS 250
+/* A kill for lack of memory follows its cause closely, so a peak that has risen by this much, and
+ * by a sixteenth, is written at once. */
+#define NOTABLE_RISE (8 * MP_MIB)
+
+typedef struct {
+    char *path, *head; /* NULL unless the file is kept */
+    int64_t written_ns;
+} kept_file;
+
+/* Guards what follows. It is taken before the observer's lock. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static kept_file trace_file, usage_file;
+static mp_recorder *kept_recorder;
+static mp_progress written;
+static mp_text text;
+
+static atomic_bool keeps_files, is_terminated, has_written_ending;
+
+static void work(void);
+static mp_service service = {.name = "mempool-trace", .work = work};
+
+/* On Linux, getrusage would give the peak of whichever process executed this one, if higher. */
+static size_t peak_resident_bytes(void) {
+#ifdef __APPLE__
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_maxrss : 0;
+#else
+    char status[4096] = {0};
+    int file = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    const char *line = read(file, status, sizeof status - 1) > 0 ? strstr(status, "VmHWM:") : NULL;
+    close(file);
+    return line ? strtoull(line + strlen("VmHWM:"), NULL, 10) * MP_KIB : 0;
+#endif
+}
+
+void mp_describe_usage(mp_text *row, const char *label) {
+    mp_stats arrays = mp_device_stats(mp_host_backend());
+    mp_text_put(row, "[");
+    MP_TEXT_NUMBERS(row, (uint64_t)getpid(), peak_resident_bytes(), arrays.peak_usage,
+                    arrays.allocation_count, mp_native_bytes());
+    mp_text_put(row, label);
+    mp_text_put(row, "]");
+}
+
+static bool write_text(int file) {
+    for (size_t done = 0; done < text.length;) {
+        ssize_t count = write(file, text.bytes + done, text.length - done);
+        if (count < 0 && errno != EINTR) return false;
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+/* Replaces the file with `text`, whole or not at all, and empties `text`. */
+static bool replace(kept_file *kept) {
+    char draft[PATH_MAX + 8];
+    struct stat old;
+    snprintf(draft, sizeof draft, "%s.part", kept->path);
+    unlink(draft);
+    int file = text.failed ? -1 : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    bool done = file >= 0;
+    if (done) {
+        if (stat(kept->path, &old) == 0) fchmod(file, old.st_mode & 0777);
+        done = write_text(file);
+        done = close(file) == 0 && done && rename(draft, kept->path) == 0;
+        if (!done) unlink(draft);
+    }
+    kept->written_ns = mp_os_now_ns();
+    text.length = 0;
+    text.failed = false;
+    return done;
+}
+
+static bool write_trace(const char *ending) {
+    written = mp_trace_progress(kept_recorder);
+    mp_trace_note_peak_resident(kept_recorder, peak_resident_bytes());
+    mp_text_put(&text, trace_file.head);
+    mp_text_put(&text, "\"snapshot\":");
+    mp_trace_snapshot(kept_recorder, &text);
+    mp_text_put(&text, ",\"ending\":");
+    mp_text_put(&text, ending);
+    mp_text_put(&text, "}\n");
+    return replace(&trace_file);
+}
+
+static bool write_usage(void) {
+    mp_describe_usage(&text, usage_file.head);
+    return replace(&usage_file);
+}
+
+static bool is_trace_stale(int64_t now_ns) {
+    mp_progress now = mp_trace_progress(kept_recorder);
+    int64_t period = now.events == written.events ? IDLE_PERIOD_NS : BUSY_PERIOD_NS;
+    return now_ns - trace_file.written_ns >= period ||
+           now.peak_bytes - written.peak_bytes >= mp_max(NOTABLE_RISE, written.peak_bytes / 16);
+}
+
+static void work(void) {
+    for (bool is_needed = true; is_needed && mp_service_sleep(&service, TICK_NS);) {
+        bool is_tracing = mp_trace_is_running();
+        if (is_tracing) mp_trace_note_resident(mp_os_resident_bytes());
+        pthread_mutex_lock(&mutex);
+        bool is_ending = is_terminated;
+        int64_t now_ns = mp_os_now_ns();
+        if (usage_file.path && (is_ending || now_ns - usage_file.written_ns >= BUSY_PERIOD_NS))
+            write_usage();
+        if (trace_file.path && (is_ending || is_trace_stale(now_ns)))
+            write_trace(is_ending ? "\"SIGTERM\"" : "null");
+        has_written_ending = is_ending;
+        is_needed = is_tracing || usage_file.path;
+        pthread_mutex_unlock(&mutex);
+    }
+}
+
+bool mp_monitor_write_now(const char *ending) {
+    pthread_mutex_lock(&mutex);
+    bool wrote_trace = trace_file.path && write_trace(ending);
+    bool done = usage_file.path ? write_usage() : wrote_trace;
+    pthread_mutex_unlock(&mutex);
+    return done;
+}
+
+/* The wait is bounded, since the code that was interrupted may hold a lock that writing needs. */
+static void on_sigterm(int number) {
+    int error = errno;
+    is_terminated = true;
+    for (int waited = 0; keeps_files && !has_written_ending && waited < SIGTERM_PATIENCE_MS; waited++)
+        nanosleep(&(struct timespec){0, MILLISECOND_NS}, NULL);
+    /* If a later handler has called this one, the outcome is its affair. */
+    struct sigaction current;
+    if (sigaction(number, NULL, &current) == 0 && current.sa_handler == on_sigterm) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    is_terminated = false;
+    errno = error;
+}
+
+static void drop(kept_file *kept) {
+    free(kept->path);
+    free(kept->head);
+    *kept = (kept_file){0};
+    keeps_files = trace_file.path || usage_file.path;
+}
+
+/* With the mutex held. */
+static void keep(kept_file *kept, const char *path, const char *head) {
+    *kept = (kept_file){strdup(path), strdup(head), 0};
+    keeps_files = true;
+    if (!kept->path || !kept->head) drop(kept);
+    struct sigaction current, ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
+    if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
+        sigaction(SIGTERM, &ours, NULL);
+}
+
+void mp_monitor_keep_trace(mp_recorder *recorder, const char *path, const char *opening) {
+    pthread_mutex_lock(&mutex);
+    kept_recorder = recorder;
+    keep(&trace_file, path, opening);
+    if (trace_file.path) write_trace("null");
+    pthread_mutex_unlock(&mutex);
+}
+
+void mp_monitor_keep_usage(const char *path, const char *label) {
+    pthread_mutex_lock(&mutex);
+    keep(&usage_file, path, label);
+    pthread_mutex_unlock(&mutex);
+    mp_service_call(&service);
+}
+
+void mp_monitor_begin(mp_recorder *recorder) {
+    mp_trace_note_peak_resident(recorder, peak_resident_bytes());
+    mp_trace_note_resident(mp_os_resident_bytes());
+    mp_service_call(&service);
+}
+
+void mp_monitor_end(mp_recorder *recorder) {
+    pthread_mutex_lock(&mutex);
+    if (recorder == kept_recorder) {
+        drop(&trace_file);
+        kept_recorder = NULL;
+    }
+    pthread_mutex_unlock(&mutex);
+    mp_trace_note_resident(mp_os_resident_bytes());
+    mp_trace_note_peak_resident(recorder, peak_resident_bytes());
+}
+
+void mp_monitor_suspend(void) { mp_service_suspend(&service); }
+
+void mp_monitor_resume(void) {
+    mp_service_resume(&service);
+    if (mp_trace_is_running() || keeps_files) mp_service_call(&service);
+}
+
+/* Whatever the thread was changing is abandoned, not freed. */
+static void start_afresh(void) {
+    pthread_mutex_init(&mutex, NULL);
+    trace_file = usage_file = (kept_file){0};
+    kept_recorder = NULL;
+    text = (mp_text){0};
+    keeps_files = is_terminated = has_written_ending = false;
+    mp_service_reset(&service);
+}
+
+void mp_monitor_initialize(void) {
+    mp_trace_initialize();
+    start_afresh();
+    pthread_atfork(NULL, NULL, start_afresh);
+}
