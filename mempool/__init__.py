@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     )
     from mempool._planned import planned
     from mempool._planning import CapacityError, Lifetime, MemoryAffinity, Plan, plan
+    from mempool._planning.linking import get_include, get_library
+    from mempool._planning.models import ModelPlan, plan_model
     from mempool._pool import Pool, default_pool
     from mempool._sparsity import SparsityAnalysis, analyze_sparsity, recommend_optimizations
     from mempool._stats import MemoryStats, ProcessStats, process_stats, reset_stats, stats
@@ -42,6 +44,7 @@ __all__ = [
     "MemoryGroup",
     "MemoryManager",
     "MemoryStats",
+    "ModelPlan",
     "NodeKind",
     "OffsetLifetimeManager",
     "OnDemandManager",
@@ -57,9 +60,12 @@ __all__ = [
     "Trace",
     "analyze_sparsity",
     "default_pool",
+    "get_include",
+    "get_library",
     "global_manager",
     "install",
     "plan",
+    "plan_model",
     "planned",
     "process_stats",
     "recommend_optimizations",
@@ -86,6 +92,8 @@ _HOMES = {
     ),
     "_planned": ("planned",),
     "_planning": ("CapacityError", "Lifetime", "MemoryAffinity", "Plan", "plan"),
+    "_planning.linking": ("get_include", "get_library"),
+    "_planning.models": ("ModelPlan", "plan_model"),
     "_pool": ("Pool", "default_pool"),
     "_sparsity": ("SparsityAnalysis", "analyze_sparsity", "recommend_optimizations"),
     "_stats": ("MemoryStats", "ProcessStats", "process_stats", "reset_stats", "stats"),

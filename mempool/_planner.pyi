@@ -7,6 +7,10 @@ MAX_BUFFERS: int
 MAX_USES: int
 MAX_THREADS: int
 NONE: int
+FOLLOWS: int
+READS: int
+WRITES: int
+OVERWRITES: int
 
 class SizesOverflow(Exception): ...
 class FixedOffsetsClash(Exception): ...
@@ -23,3 +27,11 @@ def solve(
 ) -> tuple[
     NDArray[np.int64], NDArray[np.int64] | None, NDArray[np.int64] | None, int, int, int
 ]: ...
+def order(
+    node_count: int,
+    sizes: NDArray[np.int64],
+    edges: NDArray[np.int64],
+    time_limit: float,
+    seed: int,
+    progress: Callable[[int, int], object] | None,
+) -> tuple[list[int], bool]: ...

@@ -50,6 +50,24 @@ cdef extern from "plan/plan.h" nogil:
     mp_plan_status mp_plan_blobs(const mp_plan_request *, mp_plan_result *)
 
 
+cdef extern from "plan/order.h" nogil:
+    const int MP_ORDER_FOLLOWS, MP_ORDER_READS, MP_ORDER_WRITES, MP_ORDER_OVERWRITES
+
+    ctypedef struct mp_order_edge:
+        pass
+
+    ctypedef struct mp_order_request:
+        int node_count, buffer_count, edge_count
+        const int64_t *sizes
+        const mp_order_edge *edges
+
+    mp_plan_status mp_plan_order(
+        const mp_order_request *, const mp_plan_request *, int *, c_bool *
+    )
+
+
+FOLLOWS, READS = MP_ORDER_FOLLOWS, MP_ORDER_READS
+WRITES, OVERWRITES = MP_ORDER_WRITES, MP_ORDER_OVERWRITES
 MAX_BUFFERS = MP_PLAN_MAX_BUFFERS
 MAX_USES = MP_PLAN_MAX_USES
 MAX_THREADS = MP_PLAN_MAX_THREADS
@@ -152,3 +170,38 @@ def solve(
         result.lower_bound,
         result.proved_bound,
     )
+
+
+def order(
+    int node_count,
+    const int64_t[::1] sizes,
+    const int64_t[:, ::1] edges,
+    double time_limit,
+    uint64_t seed,
+    progress,
+):
+    """Order a graph whose rows are laid out as `mp_order_edge`, and obey its rules."""
+    cdef _Watcher watcher = _Watcher()
+    watcher.progress = progress
+    cdef mp_plan_request limits
+    limits.time_limit = time_limit
+    limits.seed = seed
+    limits.poll = _poll
+    limits.context = <void *>watcher
+    cdef mp_order_request request
+    request.node_count = node_count
+    request.buffer_count = sizes.shape[0]
+    request.edge_count = edges.shape[0]
+    request.sizes = &sizes[0] if sizes.shape[0] else NULL
+    request.edges = <const mp_order_edge *>&edges[0, 0] if edges.shape[0] else NULL
+    output = np.zeros(node_count + 1, np.intc)
+    cdef int[::1] nodes = output
+    cdef c_bool proved
+    cdef mp_plan_status status
+    with nogil:
+        status = mp_plan_order(&request, &limits, &nodes[0], &proved)
+    if status == MP_PLAN_INTERRUPTED:
+        raise watcher.error
+    if status == MP_PLAN_NO_MEMORY:
+        raise MemoryError(f"not enough memory to order {node_count:,} nodes")
+    return output[:node_count].tolist(), proved

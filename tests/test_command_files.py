@@ -57,6 +57,8 @@ def test_a_bad_destination_is_refused_before_the_input_is_read(arguments, capsys
     ("command", "name", "cause"),
     [
         ("plan", "huge.csv", "not CSV text"),
+        ("plan", "huge.onnx", "not an ONNX model"),
+        ("plan", "huge.pt2", "not a program saved by torch.export.save"),
         ("sparsity", "huge.mtx", "not Matrix Market"),
         ("sparsity", "huge.npy", "not a .npy array"),
         ("sparsity", "huge.npz", "not a .npz archive"),

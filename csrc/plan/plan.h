@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define MP_PLAN_MAX_BUFFERS 5000000
 #define MP_PLAN_MAX_USES 10000000
 #define MP_PLAN_MAX_THREADS 64
@@ -71,5 +75,9 @@ mp_plan_status mp_plan_offsets(const mp_plan_request *request, mp_plan_result *r
 /* Gives each buffer a blob to itself while it is live. Blobs are numbered by falling size and
  * padded to a multiple of every alignment; offsets lay them end to end. None may be fixed. */
 mp_plan_status mp_plan_blobs(const mp_plan_request *request, mp_plan_result *result);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

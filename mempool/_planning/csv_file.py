@@ -19,6 +19,8 @@ from mempool._planning.lifetimes import Gap, Integers, LifetimeTable, check_coun
 from mempool._planning.planner import Plan
 from mempool._sizes import parse_size
 
+Columns = list[tuple[str, Sequence[object]]]
+
 MAX_FILE_BYTES = 2**30
 
 _SEPARATORS = ",;\t|"
@@ -42,14 +44,14 @@ class Sheet:
 
     table: LifetimeTable
     ids: Sequence[str]
-    columns: list[tuple[str, Sequence[object]]]
+    columns: Columns
 
 
 def read_csv(path: Path) -> Sheet:
     with path.open("rb") as file:
         head = file.read(_HEADER_WITHIN_BYTES)
-        if b"\0" in head[:64] and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise wrong_kind("CSV text in UTF-8", head)
+        if b"\0" in head[:4096] and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise wrong_kind("CSV text in UTF-8, nor named as a model (.onnx or .pt2)", head)
         start = _as_lines(head, is_whole=False)
         separator, header = _find_header(list(islice(start, _HEADER_WITHIN_LINES)))
         too_large = path.stat().st_size > MAX_FILE_BYTES
@@ -232,9 +234,9 @@ def _read_gaps(text: str, inclusive: bool, where: str) -> list[Gap]:
     return gaps
 
 
-def write_csv(file: TextIO, sheet: Sheet, plan: Plan) -> None:
-    """Repeat the sheet's columns, and add the plan's."""
-    columns = [*sheet.columns, ("offset", plan.offsets)]
+def write_csv(file: TextIO, given: Columns, plan: Plan) -> None:
+    """Repeat the given columns, and add the plan's."""
+    columns = [*given, ("offset", plan.offsets)]
     if plan.blobs is not None:
         columns.append(("blob", plan.blobs))
     plain = csv.writer(file, lineterminator="\n")

@@ -128,15 +128,9 @@ def plan_table(
     started: float,
 ) -> Plan:
     """Plan a table. The time limit counts from `started`, a `time.perf_counter()` reading."""
-    if not isinstance(time_limit, numbers.Real) or not time_limit >= 0:
-        raise ValueError(f"the time limit must be 0 or more seconds, not {time_limit!r}")
+    check_search(time_limit, threads, seed)
     if threads is None:
         threads = min(len(os.sched_getaffinity(0)), _DEFAULT_THREADS)
-    for name, value in (("threads", threads), ("seed", seed)):
-        if not isinstance(value, numbers.Integral):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not 1 <= threads <= _planner.MAX_THREADS:
-        raise ValueError(f"threads must be from 1 to {_planner.MAX_THREADS}, not {threads}")
     as_blobs = affinity is MemoryAffinity.BLOB
     if as_blobs:
         cause = "offset {offset} is fixed, which a blob plan cannot honour"
@@ -178,6 +172,16 @@ def plan_table(
     if capacity is not None and size > capacity:
         raise CapacityError(capacity, result)
     return result
+
+
+def check_search(time_limit: float, threads: int | None, seed: int) -> None:
+    if not isinstance(time_limit, numbers.Real) or not time_limit >= 0:
+        raise ValueError(f"the time limit must be 0 or more seconds, not {time_limit!r}")
+    for name, value in (("threads", 1 if threads is None else threads), ("seed", seed)):
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+    if threads is not None and not 1 <= threads <= _planner.MAX_THREADS:
+        raise ValueError(f"threads must be from 1 to {_planner.MAX_THREADS}, not {threads}")
 
 
 def _alignments(table: LifetimeTable, common: int) -> Integers:

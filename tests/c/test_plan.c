@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "plan/order.h"
 #include "plan/pair_search.h"
 #include "plan/validate.h"
 
@@ -117,6 +118,36 @@ static void test_validator_finds_every_clash(void) {
           (clash ? MP_PLAN_CLASH : MP_PLAN_OK));
 }
 
+/* Node i writes buffer i, and reads those of up to two earlier nodes. */
+static void test_orders_are_valid(int count) {
+    static mp_order_edge edges[6 * MAX];
+    static int64_t sizes[MAX];
+    static int order[MAX], position[MAX];
+    int edge_count = 0;
+    for (int node = 0; node < count; node++) {
+        sizes[node] = 1 + draw(1000);
+        position[node] = -1;
+        edges[edge_count++] = (mp_order_edge){node, MP_ORDER_WRITES, node};
+        for (int i = 0, operand = node; i < 2 && (operand -= 1 + draw(9)) >= 0; i++) {
+            edges[edge_count++] = (mp_order_edge){node, MP_ORDER_FOLLOWS, operand};
+            edges[edge_count++] = (mp_order_edge){node, MP_ORDER_READS, operand};
+            if (sizes[operand] == sizes[node])
+                edges[edge_count++] = (mp_order_edge){node, MP_ORDER_OVERWRITES, operand};
+        }
+    }
+    mp_order_request request = {count, count, edge_count, sizes, edges};
+    mp_plan_request limits = {.time_limit = count > 12 ? 0.05 : 600};
+    bool proved;
+    CHECK(mp_plan_order(&request, &limits, order, &proved) == MP_PLAN_OK);
+    CHECK(proved || count > 12);
+    for (int step = 0; step < count; step++) position[order[step]] = step;
+    for (const mp_order_edge *edge = edges; edge < edges + edge_count; edge++) {
+        CHECK(position[edge->node] >= 0);
+        if (edge->relation == MP_ORDER_FOLLOWS)
+            CHECK(position[edge->target] < position[edge->node]);
+    }
+}
+
 int main(int argc, char **argv) {
     int rounds = argc > 1 ? atoi(argv[1]) : 400;
     for (int round = 0; round < rounds; round++) {
@@ -126,6 +157,7 @@ int main(int argc, char **argv) {
     }
     for (int features = 0; features < 8; features++)
         test_threads_make_valid_plans(features % 3 ? 100 : MAX, features);
+    for (int count = 0; count < MAX; count += 1 + count / 3) test_orders_are_valid(count);
     test_poll_interrupts();
     return 0;
 }

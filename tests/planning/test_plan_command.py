@@ -79,6 +79,12 @@ def test_end_is_inclusive_in_gaps_too(run: Run, capsys: pytest.CaptureFixture[st
     )
 
 
+def test_a_plan_from_the_first_release_opens_whole(run: Run) -> None:
+    text = (Path(__file__).parent / "placed-0.1.0.csv").read_text()
+    assert run(text) == 0
+    assert output() == list(csv.DictReader(text.splitlines()))
+
+
 def test_optional_columns(run: Run) -> None:
     assert run("id,lower,upper,size,alignment,offset,hint\na,0,2,4,,1,-1\nb,0,2,4,3,,0\n") == 0
     assert [row["offset"] for row in output()] == ["1", "6"]
