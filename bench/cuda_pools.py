@@ -95,6 +95,10 @@ def whole_limit(pool: Any) -> str:
     return "succeeds" if succeeds(lambda: pool.malloc(6 * GIB)) else "fails"
 
 
+def cold_gibibyte(pool: Any) -> str:
+    return driver_calls(lambda: pool.malloc(GIB))
+
+
 def warm_loop(pool: Any) -> str:
     trace = changing_shapes(2, steps=3)
     for _ in range(3):
@@ -187,7 +191,9 @@ def smallest_device(make: Callable[[], Any], trace: Trace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", type=Path, help="of CSVs with lower, upper and size")
-    folder = parser.parse_args().folder
+    parser.add_argument("--cases-only", action="store_true", help="replay no traces")
+    options = parser.parse_args()
+    folder = options.folder
     print("On a GPU.\n" if cuda_double is None else "On the driver's double, not on a GPU.\n")
 
     rows = []
@@ -196,6 +202,7 @@ def main() -> None:
         "Held for 8 bytes in a freed 512 MiB, after trimming": tiny_survivor,
         "Held after four streams use 256 MiB in turn": four_streams,
         "An empty pool, after use, asked for its whole limit": whole_limit,
+        "Driver calls for a first array of 1 GiB": cold_gibibyte,
         "Calls that allocate or map, in a warm loop": warm_loop,
     }.items():
         rows.append([title])
@@ -207,6 +214,8 @@ def main() -> None:
     rows.append(["The same on a stream of its own", *host_times(cupy.cuda.Stream())])
     cupy.cuda.set_allocator(None)
     print_table(["Case", *POOLS], rows)
+    if options.cases_only:
+        return
 
     traces = {f"changing shapes {seed}": changing_shapes(seed) for seed in range(3)}
     for path in sorted(folder.rglob("*.csv")) if folder else []:

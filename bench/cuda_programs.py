@@ -1,5 +1,6 @@
-"""Races CuPy's own pool and mempool on whole programs. It needs a GPU with 24 GiB free.
+"""Races CuPy's own pool, cudaMallocAsync and mempool on whole programs, in 24 GiB of a GPU.
 
+On the driver's double, where kernels compute nothing, only the programs of copies run.
 Kernels are compiled first. Every run then starts with an empty pool, so it pays for the pool's
 growth. Time is the median of the rounds, in which the pools take turns.
 """
@@ -7,6 +8,7 @@ growth. Time is the median of the rounds, in which the pools take turns.
 import argparse
 import gc
 import math
+import os
 import random
 import statistics
 import sys
@@ -17,6 +19,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 from contenders import print_table
+from cupy.cuda import runtime
 
 import mempool
 
@@ -107,6 +110,36 @@ def four_streams() -> Any:
     return sum(sums)
 
 
+def copies_on_two_streams() -> Any:
+    streams, choose = [cp.cuda.Stream(non_blocking=True) for _ in range(2)], random.Random(0)
+    last = cp.zeros(200, "uint8")
+    cp.cuda.Device().synchronize()
+    for turn in range(200):
+        with streams[turn % 2]:
+            block = cp.empty(choose.randrange(1, 64 * MIB), "uint8")
+            block.data.memset_async(turn, block.size)
+            (last.data + turn).copy_from_device_async(block.data, 1)
+    cp.cuda.Device().synchronize()
+    return last.get().sum()
+
+
+class AsyncPool:
+    """cudaMallocAsync, told to keep what is freed, as a program that wants speed would."""
+
+    malloc = staticmethod(cp.cuda.malloc_async)
+
+    def __init__(self) -> None:
+        self.handle = runtime.deviceGetDefaultMemPool(runtime.getDevice())
+        runtime.memPoolSetAttribute(self.handle, runtime.cudaMemPoolAttrReleaseThreshold, 2**63)
+
+    def total_bytes(self) -> int:
+        return runtime.memPoolGetAttribute(self.handle, runtime.cudaMemPoolAttrReservedMemCurrent)
+
+    def free_all_blocks(self) -> None:
+        runtime.deviceSynchronize()
+        runtime.memPoolTrimTo(self.handle, 0)
+
+
 PROGRAMS = [
     small_arrays,
     small_arrays_on_a_stream,
@@ -118,9 +151,11 @@ PROGRAMS = [
     one_large_pass,
     uploads,
     four_streams,
+    copies_on_two_streams,
 ]
 POOLS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "CuPy": lambda: (cp.cuda.MemoryPool(), cp.cuda.PinnedMemoryPool()),
+    "cudaMallocAsync": lambda: (AsyncPool(), cp.cuda.PinnedMemoryPool()),
     "mempool": lambda: (mempool.Pool("cuda"), mempool.Pool("pinned")),
 }
 
@@ -147,7 +182,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     rows, wrong = [], []
-    for program in PROGRAMS:
+    for program in [copies_on_two_streams] if "CUDA_DOUBLE_LOG" in os.environ else PROGRAMS:
         expected = run(program, "CuPy")["checksum"]
         samples: dict[str, list[dict[str, float]]] = {name: [] for name in POOLS}
         for _ in range(rounds):
@@ -155,18 +190,22 @@ def main() -> int:
                 runs.append(run(program, name))
                 if not math.isclose(runs[-1]["checksum"], expected, rel_tol=1e-9):
                     wrong.append(f"{program.__name__} under {name}")
-        theirs, ours = (
-            {key: statistics.median(sample[key] for sample in runs) for key in runs[0]}
-            for runs in samples.values()
-        )
-        times = [
-            cell
-            for state in ("empty", "warm")
-            for cell in (f"{theirs[state] * 1000:.0f}", f"{theirs[state] / ours[state]:.2f}")
-        ]
-        rows.append([program.__name__, *times, f"{theirs['held']:,.0f}", f"{ours['held']:,.0f}"])
-    header = ["Empty: CuPy ms", "speed-up", "Warm: CuPy ms", "speed-up", "MiB: CuPy", "mempool"]
-    print_table(["Program", *header], rows)
+        medians = {
+            name: {key: statistics.median(sample[key] for sample in runs) for key in runs[0]}
+            for name, runs in samples.items()
+        }
+        for name, own in medians.items():
+            times = [
+                cell
+                for state in ("empty", "warm")
+                for cell in (
+                    f"{own[state] * 1e3:.1f}",
+                    f"{medians['CuPy'][state] / own[state]:.2f}",
+                )
+            ]
+            rows.append([program.__name__, name, *times, f"{own['held']:,.0f}"])
+    header = ["Empty: ms", "speed-up", "Warm: ms", "speed-up", "MiB held"]
+    print_table(["Program", "Allocator", *header], rows)
     print(f"Checksums differ: {', '.join(wrong)}" if wrong else "All checksums agree.")
     return 1 if wrong else 0
 

@@ -1,6 +1,5 @@
 """From a device's name to its memory."""
 
-import sys
 from types import ModuleType
 
 from mempool import _core
@@ -15,8 +14,11 @@ def find_device(name: str) -> _core.Device:
         return _core.HOST
     if kind == "pinned" and not colon:
         _core.cuda_device_count(name)
-        cupy = sys.modules.get("cupy")
-        return _core.open_cuda(cupy.cuda.runtime.getDevice() if cupy else 0, True)
+        try:  # It is not needed, but its captures must be known if the program imports it later.
+            ordinal = import_cupy(name).cuda.runtime.getDevice()
+        except CudaUnavailableError:
+            ordinal = 0
+        return _core.open_cuda(ordinal, True)
     if kind != "cuda" or (colon and not number.isdecimal()):
         raise ValueError(f"unknown device {name!r}: use 'cpu', 'pinned', 'cuda' or 'cuda:N'")
     count = _core.cuda_device_count(name)
@@ -31,9 +33,13 @@ def find_device(name: str) -> _core.Device:
 
 def import_cupy(asked_for: str) -> ModuleType:
     try:
-        return __import__("cupy")
+        cupy = __import__("cupy")
     except ImportError as error:
         raise CudaUnavailableError(
             f"cannot use device {asked_for!r}: it needs CuPy, which mempool's extra `cuda12` "
             f"installs ({error})"
         ) from error
+    from mempool._cuda.attach import attach_to_cupy
+
+    attach_to_cupy()
+    return cupy

@@ -5,6 +5,8 @@ import sys
 
 from mempool._sizes import format_size
 
+CUDA_OUT_OF_MEMORY = 2  # the status, in the driver and in the runtime
+
 
 class OutOfMemoryError(MemoryError):
     """A request was past a pool's limit, or more than the system would give.
@@ -40,6 +42,17 @@ class OutOfMemoryError(MemoryError):
 
 class CudaUnavailableError(RuntimeError):
     """The driver, a device or CuPy is missing."""
+
+
+def driver_error(status: int, name: str, device: str) -> RuntimeError:
+    """Return the error that CuPy raises for a status, if it is loaded, with the driver's name."""
+    message = f"the driver reported {name} for {device}"
+    cupy = sys.modules.get("cupy")
+    if not cupy:
+        return RuntimeError(message)
+    error: RuntimeError = cupy.cuda.runtime.CUDARuntimeError(status)
+    error.args = (f"{error} ({message})",)
+    return error
 
 
 @functools.cache

@@ -32,8 +32,8 @@ class Pool(AllocatorScope):
             a = np.ones(1000)  # comes from the pool
 
     `limit` caps live bytes. Arrays and buffers keep their memory valid, even once the pool
-    object is gone. A CUDA pool maps the device's memory piece by piece; `mapped=False` takes
-    plain blocks from the driver instead, as CUDA IPC needs.
+    object is gone. A CUDA pool maps memory piece by piece if there is one device. Otherwise, or
+    given `mapped=False`, it takes plain blocks from the driver, as CUDA IPC needs.
     """
 
     def __init__(
@@ -47,11 +47,15 @@ class Pool(AllocatorScope):
         home = find_device(device)
         self._on_cuda = home.ordinal >= 0
         if mapped is None:
-            mapped = os.environ.get("MEMPOOL_CUDA_MAPPED", "").strip() != "0"
+            mapped = self._on_cuda and _maps_by_default()
         self._raw = _core.RawPool(home, mapped)
         self._raw.limit = _cupy_limit(home) if limit is None and self._on_cuda else limit
         self.label = label
         all_pools.add(weakref.ref(self, all_pools.discard))
+        if home is not _core.HOST:
+            from mempool._cuda import register
+
+            register(self._raw)
 
     @property
     def device(self) -> str:
@@ -119,9 +123,7 @@ class Pool(AllocatorScope):
 
     def trim(self) -> int:
         """Give cached memory back to the system now, and return how many bytes."""
-        if self._on_cuda:
-            _core.retry_deferred_frees()
-        return self._raw.trim()
+        return _core.trim_outside_capture(self._raw) if self._on_cuda else self._raw.trim()
 
     def check(self) -> None:
         """Verify the pool's records, and raise RuntimeError naming any rule that is broken."""
@@ -161,7 +163,7 @@ class Pool(AllocatorScope):
         return functools.partial(allocate_pinned, raw)
 
     def free_all_blocks(self, stream: object = None) -> None:
-        """As `trim`. Streams share one cache, so it all goes, whichever is named."""
+        """As `trim`. The cache of every stream goes, whichever is named."""
         self.trim()
 
     def n_free_blocks(self) -> int:
@@ -193,6 +195,12 @@ class Pool(AllocatorScope):
 
     def __repr__(self) -> str:
         return f"Pool({self.device!r}, limit={self.limit}, label={self.label!r})"
+
+
+def _maps_by_default() -> bool:
+    """Only plain memory follows the peer access that a program enables between its devices."""
+    choice = os.environ.get("MEMPOOL_CUDA_MAPPED", "").strip()
+    return choice != "0" if choice else _core.cuda_device_count("cuda") == 1
 
 
 def _share(device: _core.Device, fraction: float) -> int:

@@ -143,3 +143,17 @@ def test_spans():
         count = sum(np.empty(10).size // 10 for _ in interrupted_everywhere(action))
     assert trace.nodes[0].allocated_bytes == 80 * count
     assert {node.parent_id for node in trace.nodes[1:]} == {0}
+
+
+def test_a_planned_function():
+    made = []
+
+    def action():
+        made.append(mempool.planned(lambda: np.add(np.ones(1000), np.ones(1000)).sum()))
+        made[-1]()
+
+    for _ in interrupted_everywhere(action):
+        step = made[-1]
+        assert not mempool.default_pool().owns(np.empty(1000))
+        assert [step() for _ in range(4)] == [2000] * 4
+        assert step.hits and step.plan.size >= 24_000

@@ -9,25 +9,14 @@
 /* The unit in which addresses are reserved and memory is moved: the commonest huge page. */
 #define MP_GRANULE (2 * MP_MIB)
 
-/* A device's queue of work. */
-typedef struct {
-    uint64_t id; /* never reused, unlike the handle */
-    void *handle;
-    enum {
-        MP_STREAM_DEFAULT,  /* always there, so an event can be recorded when one is needed */
-        MP_STREAM_HELD,     /* kept alive until its blocks are freed, but perhaps no longer */
-        MP_STREAM_BORROWED, /* someone else's: the handle is good only while it is current */
-    } kind;
-} mp_stream;
-
-/* The work that may still be using a pool's free blocks. NULL if there is none. */
-typedef struct mp_pending mp_pending;
+typedef struct mp_stream mp_stream; /* a device's queue of work */
 
 typedef struct mp_backend mp_backend;
 struct mp_backend {
     const struct mp_policy *policy; /* how a pool manages this memory: see policy.h */
     size_t page_size;               /* the unit in which memory is released */
     size_t memory_size;             /* what the device, or our share of it, can hold */
+    bool is_on_device;              /* and so takes none of the host's */
 
     /* Blocks straight from the system's own allocator. NULL on failure. */
     void *(*allocate)(const mp_backend *, size_t size);
@@ -43,12 +32,6 @@ struct mp_backend {
     /* Makes `pages` vacant. They then lie in the vacant range `vacant`, and the granules that they
      * touch are ours as far as `owned` reaches. */
     bool (*release)(const mp_backend *, mp_range pages, mp_range vacant, mp_range owned);
-
-    /* A driver's memory only. `note_free` adds a stream's work so far to `pending`. `await` makes a
-     * stream, or given NULL this thread, wait for all that is pending. Both need streams. */
-    size_t (*available)(const mp_backend *);
-    void (*note_free)(const mp_backend *, mp_pending **pending, const mp_stream *);
-    bool (*await)(const mp_backend *, mp_pending **pending, const mp_stream *);
 };
 
 #endif

@@ -45,6 +45,7 @@ void mp_debug_verify_all(void);
 mp_pool *mp_pool_create(const mp_backend *backend);
 /* One that takes whole blocks from a driver's own allocator, and maps nothing. */
 mp_pool *mp_pool_create_unmapped(const mp_backend *backend);
+const mp_backend *mp_pool_backend(const mp_pool *pool);
 void mp_pool_retain(mp_pool *pool);
 void mp_pool_release(mp_pool *pool);
 
@@ -61,6 +62,8 @@ mp_status mp_free(mp_pool *pool, void *block);
 void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream);
 void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream);
 mp_status mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bool may_wait);
+/* Waits for the devices, if that is needed before any stream may take the cache. */
+void mp_pool_settle(mp_pool *pool);
 
 /* For malloc's callers, from a host pool. These blocks share its cache, but are neither counted in
  * its statistics nor limited. They may be called for wherever malloc may, even from within a pool:

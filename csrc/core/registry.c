@@ -33,9 +33,8 @@ static bool try_retain(mp_pool *pool) {
     return references;
 }
 
-/* Memory without streams is the host's, pinned or not. */
 static bool should_make_way(const mp_pool *pool, const mp_backend *refused) {
-    return pool->heap.space.backend == refused || (pool->heap.policy->is_local && !refused->await);
+    return pool->heap.space.backend == refused || (pool->heap.policy->is_local && !refused->is_on_device);
 }
 
 /* Trimming a driver's pool waits for the device, so the registry is not held meanwhile. */
@@ -139,6 +138,8 @@ mp_pool *mp_pool_create(const mp_backend *backend) { return create(backend, fals
 mp_pool *mp_pool_create_unmapped(const mp_backend *backend) {
     return create(backend, !backend->policy->is_local);
 }
+
+const mp_backend *mp_pool_backend(const mp_pool *pool) { return pool->heap.space.backend; }
 
 void mp_pool_retain(mp_pool *pool) { pool->references++; }
 

@@ -1,9 +1,9 @@
 #include "core/size_index.h"
 
-/* Bounds the search where extents are a little too small, or belong to other streams. */
+/* Bounds the search where extents are a little too small. */
 enum { TRIES_PER_BIN = 8 };
 
-static unsigned first_filled_from(const mp_size_index *index, unsigned bin) {
+unsigned mp_size_index_next_filled(const mp_size_index *index, unsigned bin) {
     if (bin >= MP_BINS) return MP_BINS;
     unsigned word = bin / 64;
     uint64_t bits = index->filled[word] & (~0ull << bin % 64);
@@ -18,12 +18,10 @@ static unsigned first_filled_from(const mp_size_index *index, unsigned bin) {
 
 mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape) {
     unsigned bin = mp_bin_of(shape.size);
-    for (; (bin = first_filled_from(index, bin)) < MP_BINS; bin++) {
+    for (; (bin = mp_size_index_next_filled(index, bin)) < MP_BINS; bin++) {
         int tries = 0;
         MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
-            if (mp_place(shape, extent->range.start).end <= extent->range.end &&
-                extent->stream == shape.stream)
-                return extent;
+            if (mp_place(shape, extent->range.start).end <= extent->range.end) return extent;
             if (++tries == TRIES_PER_BIN) break;
         }
     }

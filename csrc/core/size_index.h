@@ -36,6 +36,7 @@ static inline void mp_size_index_remove(mp_size_index *index, mp_extent *extent)
     if (!index->filled[bin / 64]) index->filled_words &= ~(1ull << bin / 64);
 }
 
+unsigned mp_size_index_next_filled(const mp_size_index *index, unsigned bin); /* or MP_BINS */
 mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape);
 mp_extent *mp_size_index_largest(const mp_size_index *index);
 

@@ -148,8 +148,7 @@ static bool unreserve(const mp_space *space, mp_range range) {
     return true;
 }
 
-/* Returns the bytes of addresses given back. */
-static size_t remove_extent(mp_space *space, mp_extent *free_extent) {
+size_t mp_space_remove(mp_space *space, mp_extent *free_extent) {
     size_t size = mp_length(free_extent->range);
     if (!unreserve(space, free_extent->range)) return 0;
     unlist(space, free_extent);
@@ -158,15 +157,7 @@ static size_t remove_extent(mp_space *space, mp_extent *free_extent) {
     return size;
 }
 
-static size_t release_whole_segments(mp_space *space, size_t bytes) {
-    size_t released = 0;
-    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
-        if (released < bytes && first->state == MP_CACHED && !first->after) released += remove_extent(space, first);
-    return released;
-}
-
 size_t mp_space_release_oldest(mp_space *space, size_t bytes) {
-    if (space->unmapped) return bytes ? release_whole_segments(space, bytes) : 0;
     size_t released = 0;
     while (released < bytes && space->by_age.first) {
         mp_extent *oldest = MP_ITEM(space->by_age.first, mp_extent, by_age);
@@ -181,9 +172,9 @@ size_t mp_space_release_oldest(mp_space *space, size_t bytes) {
 
 void mp_space_unreserve(mp_space *space, size_t smallest_hole) {
     MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
-        if (first->state == MP_VACANT && !first->after) remove_extent(space, first);
+        if (first->state == MP_VACANT && !first->after) mp_space_remove(space, first);
     for (unsigned bin = mp_bin_of(smallest_hole); bin < MP_BINS; bin++)
-        MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin) remove_extent(space, hole);
+        MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin) mp_space_remove(space, hole);
 }
 
 size_t mp_space_count_cached(const mp_space *space) {
@@ -200,21 +191,8 @@ const mp_extent *mp_space_extent_at(const mp_space *space, uintptr_t address) {
     return NULL;
 }
 
-/* A driver takes back addresses only once they hold no memory. */
-static void release_all(const mp_backend *backend, const mp_extent *first) {
-    mp_range backed = {first->range.start, first->range.start};
-    for (const mp_extent *extent = first; extent; extent = extent->after) {
-        if (extent->state != MP_VACANT) backed.end = extent->range.end;
-        if (extent->state != MP_VACANT && extent->after) continue;
-        if (mp_length(backed)) backend->release(backend, backed, backed, backed);
-        backed.start = extent->range.end;
-    }
-}
-
 void mp_space_destroy(mp_space *space) {
-    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments) {
-        if (!space->unmapped) release_all(space->backend, first);
+    MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
         unreserve(space, mp_within_segment(first, (mp_range){0, UINTPTR_MAX}));
-    }
     mp_records_destroy(&space->records);
 }

@@ -47,6 +47,8 @@ mp_extent *mp_space_settle(mp_space *space, mp_extent *live, mp_extent_state sta
 bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages);
 /* Gives back about `bytes` of cache, oldest first, and returns how much. */
 size_t mp_space_release_oldest(mp_space *space, size_t bytes);
+/* Gives back a vacant extent's addresses, or a whole unmapped segment. Returns its size, or 0. */
+size_t mp_space_remove(mp_space *space, mp_extent *free_extent);
 /* Gives back the addresses of vacant segments, and of vacant extents of `smallest_hole` or more. */
 void mp_space_unreserve(mp_space *space, size_t smallest_hole);
 

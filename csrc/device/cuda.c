@@ -4,67 +4,44 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "device/cuda_streams.h"
-#include "device/driver_heap.h"
+#include "device/device_heap.h"
 #include "os/os.h"
 
-enum { MOST_DEVICES = 64 };
-
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic(mp_cuda *) devices[MOST_DEVICES], pinned;
+static _Atomic(mp_cuda *) devices[MP_CUDA_MOST_DEVICES], pinned;
+static _Thread_local mp_cuda_result last_error;
 
-bool mp_cuda_enter(const mp_cuda *device, mp_cuda_scope *scope) {
-    if (mp_cuda_driver_lost_to_fork() || device->driver->cuCtxPushCurrent(device->context))
+bool mp_cuda_succeeded(mp_cuda_result result) {
+    if (result && (!last_error || last_error == MP_CUDA_ERROR_OUT_OF_MEMORY)) last_error = result;
+    return !result;
+}
+
+mp_cuda_result mp_cuda_error(void) { return last_error; }
+void mp_cuda_clear_error(void) { last_error = MP_CUDA_SUCCESS; }
+
+bool mp_cuda_enter(const mp_cuda *device, mp_cuda_capture_mode *saved) {
+    if (mp_cuda_driver_lost_to_fork() ||
+        !mp_cuda_succeeded(device->driver->cuCtxPushCurrent(device->context)))
         return false;
-    scope->capture_mode = MP_CU_STREAM_CAPTURE_MODE_RELAXED;
-    device->driver->cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    *saved = MP_CU_STREAM_CAPTURE_MODE_RELAXED;
+    device->driver->cuThreadExchangeStreamCaptureMode(saved);
     return true;
 }
 
-void mp_cuda_leave(const mp_cuda *device, mp_cuda_scope *scope) {
+void mp_cuda_leave(const mp_cuda *device, mp_cuda_capture_mode saved) {
     mp_cuda_context popped;
-    device->driver->cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    device->driver->cuThreadExchangeStreamCaptureMode(&saved);
     device->driver->cuCtxPopCurrent(&popped);
 }
 
-/* Whether a driver call, made in the device's context, succeeds. */
-#define SUCCEEDS(backend, call)                                \
-    ({                                                         \
-        const mp_cuda *device_ = (const mp_cuda *)(backend);   \
-        mp_cuda_scope scope_;                                  \
-        bool succeeded_ = mp_cuda_enter(device_, &scope_);     \
-        if (succeeded_) {                                      \
-            succeeded_ = !device_->driver->call;               \
-            mp_cuda_leave(device_, &scope_);                   \
-        }                                                      \
-        succeeded_;                                            \
-    })
-
-bool mp_cuda_synchronize(const mp_cuda *device) { return SUCCEEDS(device, cuCtxSynchronize()); }
-
-/* Asked first, since opening an unused device would create a context on it. */
-static bool is_in_use(const mp_cuda_driver *driver, int ordinal) {
-    mp_cuda_device handle;
-    unsigned flags;
-    int active;
-    return driver->cuDeviceGet(&handle, ordinal) ||
-           driver->cuDevicePrimaryCtxGetState(handle, &flags, &active) || active;
+bool mp_cuda_is_capturing(const mp_cuda *device, mp_cuda_stream handle) {
+    mp_cuda_capture_status status = MP_CU_STREAM_CAPTURE_STATUS_NONE;
+    mp_cuda_result error = device->driver->cuStreamIsCapturing(handle, &status);
+    return error ? error == MP_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+                 : status != MP_CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* Before memory goes away. Any stream of any device that can reach it may be using it, and not
- * all of them are known to the pool. */
-static bool wait_for_users(const mp_backend *backend) {
-    const mp_cuda *owner = (const mp_cuda *)backend;
-    bool idle = true;
-    if (owner->access_count == 1 || mp_cuda_driver_lost_to_fork()) return mp_cuda_synchronize(owner);
-    for (int ordinal = 0; ordinal < owner->driver->device_count; ordinal++) {
-        if (!is_in_use(owner->driver, ordinal)) continue;
-        const char *reason;
-        const mp_cuda *device = (const mp_cuda *)mp_cuda_backend(ordinal, &reason);
-        idle &= device && mp_cuda_synchronize(device);
-    }
-    return idle;
-}
+#define SUCCEEDS(backend, call) MP_CUDA_CALL((const mp_cuda *)(backend), call)
 
 static void *allocate(const mp_backend *backend, size_t size) {
     mp_cuda_address address;
@@ -72,7 +49,7 @@ static void *allocate(const mp_backend *backend, size_t size) {
 }
 
 static void deallocate(const mp_backend *backend, void *block) {
-    if (wait_for_users(backend)) SUCCEEDS(backend, cuMemFree((uintptr_t)block));
+    SUCCEEDS(backend, cuMemFree((uintptr_t)block));
 }
 
 static void *allocate_pinned(const mp_backend *backend, size_t size) {
@@ -82,7 +59,7 @@ static void *allocate_pinned(const mp_backend *backend, size_t size) {
 }
 
 static void deallocate_pinned(const mp_backend *backend, void *block) {
-    if (wait_for_users(backend)) SUCCEEDS(backend, cuMemFreeHost(block));
+    SUCCEEDS(backend, cuMemFreeHost(block));
 }
 
 static uintptr_t reserve(const mp_backend *backend, size_t size) {
@@ -94,50 +71,36 @@ static bool unreserve(const mp_backend *backend, mp_range granules) {
     return SUCCEEDS(backend, cuMemAddressFree(granules.start, mp_length(granules)));
 }
 
-static size_t address_limit(const mp_backend *backend) { return SIZE_MAX; }
-
-static size_t available(const mp_backend *backend) {
-    size_t free_bytes, total_bytes;
-    if (!SUCCEEDS(backend, cuMemGetInfo(&free_bytes, &total_bytes))) return 0;
-    return mp_round_down(free_bytes, MP_GRANULE);
-}
-
-static void unmap(const mp_cuda *device, mp_range granules) {
-    for (uintptr_t at = granules.start; at < granules.end; at += MP_GRANULE)
-        device->driver->cuMemUnmap(at, MP_GRANULE);
-}
-
-/* A mapping can only be unmapped whole, so each granule is one. It holds the only reference to
- * its memory, which unmapping therefore frees. */
-static bool map_granule(const mp_cuda *device, uintptr_t at) {
+/* The mapping holds the only reference to its memory, which unmapping therefore frees. */
+static bool map_piece(const mp_cuda *device, uintptr_t start, size_t size) {
     mp_cuda_physical memory;
-    if (device->driver->cuMemCreate(&memory, MP_GRANULE, &device->properties, 0)) return false;
-    bool mapped = !device->driver->cuMemMap(at, MP_GRANULE, 0, memory, 0);
+    if (!mp_cuda_succeeded(device->driver->cuMemCreate(&memory, size, &device->properties, 0)))
+        return false;
+    bool mapped = mp_cuda_succeeded(device->driver->cuMemMap(start, size, 0, memory, 0));
     device->driver->cuMemRelease(memory);
     return mapped;
 }
 
-static bool commit(const mp_backend *backend, mp_range granules) {
-    const mp_cuda *device = (const mp_cuda *)backend;
-    mp_cuda_scope scope;
-    if (!mp_cuda_enter(device, &scope)) return false;
-    mp_range mapped = {granules.start, granules.start};
-    while (mapped.end < granules.end && map_granule(device, mapped.end)) mapped.end += MP_GRANULE;
-    bool usable = mapped.end == granules.end &&
-                  !device->driver->cuMemSetAccess(mapped.start, mp_length(mapped), device->access,
-                                                  device->access_count);
-    if (!usable) unmap(device, mapped);
-    mp_cuda_leave(device, &scope);
-    return usable;
+static bool map_pieces(const mp_cuda *device, mp_range granules, size_t piece_size) {
+    const mp_cuda_driver *driver = device->driver;
+    uintptr_t end = granules.start;
+    while (end < granules.end && map_piece(device, end, mp_min(piece_size, granules.end - end)))
+        end = mp_min(end + piece_size, granules.end);
+    if (end == granules.end &&
+        mp_cuda_succeeded(driver->cuMemSetAccess(granules.start, mp_length(granules), device->access,
+                                                 device->access_count)))
+        return true;
+    for (uintptr_t at = granules.start; at < end; at += piece_size)
+        driver->cuMemUnmap(at, mp_min(piece_size, end - at));
+    return false;
 }
 
-static bool release(const mp_backend *backend, mp_range granules, mp_range vacant, mp_range owned) {
-    const mp_cuda *device = (const mp_cuda *)backend;
-    mp_cuda_scope scope;
-    if (!wait_for_users(backend) || !mp_cuda_enter(device, &scope)) return false;
-    unmap(device, granules);
-    mp_cuda_leave(device, &scope);
-    return true;
+bool mp_cuda_map(const mp_cuda *device, mp_range granules, size_t piece_size) {
+    return MP_CUDA_IN_CONTEXT(device, map_pieces(device, granules, piece_size));
+}
+
+bool mp_cuda_unmap(const mp_cuda *device, mp_range piece) {
+    return MP_CUDA_CALL(device, cuMemUnmap(piece.start, mp_length(piece)));
 }
 
 static bool has(const mp_cuda_driver *driver, mp_cuda_device handle, mp_cuda_device_attribute which) {
@@ -145,16 +108,19 @@ static bool has(const mp_cuda_driver *driver, mp_cuda_device handle, mp_cuda_dev
     return !driver->cuDeviceGetAttribute(&value, which, handle) && value;
 }
 
+/* Unlike plain memory, mapped memory does not follow the peer access that a program enables, and is
+ * not copied through the host. So it is offered only where every device can be given access. */
 static void set_up_mapping(mp_cuda *device, int ordinal, mp_cuda_device handle) {
     const mp_cuda_driver *driver = device->driver;
+    if (driver->device_count > 1 + MP_CUDA_MOST_PEERS) return;
     for (int other = 0; other < driver->device_count; other++) {
         mp_cuda_device peer;
         int reaches = other == ordinal;
         if (!reaches && !driver->cuDeviceGet(&peer, other))
             driver->cuDeviceCanAccessPeer(&reaches, peer, handle);
-        if (reaches)
-            device->access[device->access_count++] = (mp_cuda_access){
-                {MP_CU_MEM_LOCATION_TYPE_DEVICE, other}, MP_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        if (!reaches) return;
+        device->access[device->access_count++] = (mp_cuda_access){
+            {MP_CU_MEM_LOCATION_TYPE_DEVICE, other}, MP_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     }
     if (!has(driver, handle, MP_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) return;
     device->properties = (mp_cuda_physical_properties){
@@ -170,7 +136,7 @@ static void set_up_mapping(mp_cuda *device, int ordinal, mp_cuda_device handle) 
 }
 
 static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const char **reason) {
-    mp_cuda *device = calloc(1, sizeof *device + (size_t)driver->device_count * sizeof(mp_cuda_access));
+    mp_cuda *device = calloc(1, sizeof *device);
     mp_cuda_device handle;
     size_t memory_size;
     mp_cuda_result error = device ? driver->cuDeviceGet(&handle, ordinal) : MP_CUDA_ERROR_OUT_OF_MEMORY;
@@ -182,11 +148,8 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
     }
     device->driver = driver;
     device->backend = (mp_backend){
-        .policy = &mp_driver_policy, .page_size = MP_GRANULE, .memory_size = memory_size,
-        .allocate = allocate, .deallocate = deallocate,
-        .unreserve = unreserve, .address_limit = address_limit, .release = release,
-        .commit = commit, .available = available,
-        .note_free = mp_cuda_note_free, .await = mp_cuda_await};
+        .policy = &mp_device_policy, .page_size = MP_GRANULE, .memory_size = memory_size,
+        .is_on_device = true, .allocate = allocate, .deallocate = deallocate, .unreserve = unreserve};
     set_up_mapping(device, ordinal, handle);
     return device;
 }
@@ -194,7 +157,7 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
 const mp_backend *mp_cuda_backend(int ordinal, const char **reason) {
     const mp_cuda_driver *driver = mp_cuda_driver_open(reason);
     if (!driver) return NULL;
-    if (ordinal < 0 || ordinal >= driver->device_count || ordinal >= MOST_DEVICES) {
+    if (ordinal < 0 || ordinal >= driver->device_count || ordinal >= MP_CUDA_MOST_DEVICES) {
         *reason = "there is no such device";
         return NULL;
     }
@@ -211,8 +174,8 @@ const mp_backend *mp_pinned_backend(int ordinal, const char **reason) {
     mp_cuda *made = pinned ? NULL : malloc(sizeof *made);
     if (made) {
         *made = (mp_cuda){
-            .backend = {.policy = &mp_driver_policy,
-                        .page_size = mp_os_page_size(), .memory_size = mp_os_memory_size(),
+            .backend = {.policy = &mp_device_policy, .page_size = MP_GRANULE,
+                        .memory_size = mp_os_memory_size(),
                         .allocate = allocate_pinned, .deallocate = deallocate_pinned},
             .driver = device->driver, .context = device->context};
         pinned = made;

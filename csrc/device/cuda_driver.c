@@ -31,13 +31,16 @@ static bool resolve_calls(void *library)
     if (!table.name && !missing)                                            \
         missing = #name #suffix;
     MP_CUDA_CALLS(RESOLVE)
-#undef RESOLVE
 
     /* An old driver lacks symbols too, but its version is the more useful thing to report. */
     if (table.cuDriverGetVersion && table.cuDriverGetVersion(&table.version) == MP_CUDA_SUCCESS &&
         table.version < OLDEST_VERSION)
         return fail("the NVIDIA driver supports CUDA %d.%d, but %d.0 or later is needed",
                     table.version / 1000, table.version % 1000 / 10, OLDEST_VERSION / 1000);
+    if (table.version >= MP_CUDA_NEWER_VERSION) {
+        MP_CUDA_NEWER_CALLS(RESOLVE)
+    }
+#undef RESOLVE
     if (missing)
         return fail("the NVIDIA driver (" LIBRARY ") lacks %s", missing);
     return true;

@@ -6,6 +6,7 @@
 #define MP_CUDA_DRIVER_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef int mp_cuda_result;
 typedef int mp_cuda_device;
@@ -14,6 +15,10 @@ typedef unsigned long long mp_cuda_physical; /* Memory from cuMemCreate, with no
 typedef struct mp_cuda_opaque_context *mp_cuda_context;
 typedef struct mp_cuda_opaque_stream *mp_cuda_stream;
 typedef struct mp_cuda_opaque_event *mp_cuda_event;
+typedef struct mp_cuda_opaque_graph *mp_cuda_graph;
+typedef struct mp_cuda_opaque_node *mp_cuda_node;
+typedef struct mp_cuda_opaque_user_object *mp_cuda_user_object;
+typedef uint64_t mp_cuda_capture_id;
 
 /* Both belong to the current context, and NULL means the first. The second is a different stream
  * in each thread. */
@@ -36,6 +41,7 @@ enum {
     MP_CUDA_ERROR_ILLEGAL_ADDRESS = 700,
     MP_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED = 704,
     MP_CUDA_ERROR_CONTEXT_IS_DESTROYED = 709,
+    MP_CUDA_ERROR_TOO_MANY_PEERS = 711,
     MP_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712,
     MP_CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED = 713,
     MP_CUDA_ERROR_NOT_SUPPORTED = 801,
@@ -92,6 +98,7 @@ enum {
     MP_CU_STREAM_NON_BLOCKING = 1,
     MP_CU_EVENT_BLOCKING_SYNC = 1,
     MP_CU_EVENT_DISABLE_TIMING = 2,
+    MP_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
 };
 
 typedef struct {
@@ -190,6 +197,16 @@ typedef struct {
     X(cuStreamIsCapturing, , (mp_cuda_stream stream, mp_cuda_capture_status *status))              \
     X(cuThreadExchangeStreamCaptureMode, , (mp_cuda_capture_mode *mode))                           \
                                                                                                    \
+    X(cuStreamGetCaptureInfo, _v2,                                                                 \
+      (mp_cuda_stream stream, mp_cuda_capture_status *status, mp_cuda_capture_id *id,              \
+       mp_cuda_graph *graph, const mp_cuda_node **dependencies, size_t *dependency_count))         \
+    X(cuUserObjectCreate, ,                                                                        \
+      (mp_cuda_user_object *object, void *argument, void (*destroy)(void *), unsigned references,  \
+       unsigned flags))                                                                            \
+    X(cuUserObjectRelease, , (mp_cuda_user_object object, unsigned count))                         \
+    X(cuGraphRetainUserObject, ,                                                                   \
+      (mp_cuda_graph graph, mp_cuda_user_object object, unsigned count, unsigned flags))           \
+                                                                                                   \
     X(cuEventCreate, , (mp_cuda_event *event, unsigned flags))                                     \
     X(cuEventDestroy, _v2, (mp_cuda_event event))                                                  \
     X(cuEventRecord, , (mp_cuda_event event, mp_cuda_stream stream))                               \
@@ -197,11 +214,16 @@ typedef struct {
     X(cuEventSynchronize, , (mp_cuda_event event))                                                 \
     X(cuEventElapsedTime, , (float *milliseconds, mp_cuda_event start, mp_cuda_event end))
 
+/* These came with CUDA 12.5, and are NULL in the table of an older driver. */
+#define MP_CUDA_NEWER_VERSION 12050
+#define MP_CUDA_NEWER_CALLS(X) X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event))
+
 typedef struct {
     int version;      /* 1000 * major + 10 * minor */
     int device_count; /* At least one. */
 #define MP_CUDA_FIELD(name, suffix, parameters) mp_cuda_result(*name) parameters;
     MP_CUDA_CALLS(MP_CUDA_FIELD)
+    MP_CUDA_NEWER_CALLS(MP_CUDA_FIELD)
 #undef MP_CUDA_FIELD
 } mp_cuda_driver;
 

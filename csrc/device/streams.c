@@ -1,5 +1,6 @@
 /* Allocating and freeing device memory, in the order of a stream. */
 #include "core/steps.h"
+#include "device/device_heap.h"
 
 void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream) {
     mp_demand demand = {size, mp_max(alignment, MP_DEVICE_ALIGNMENT), .stream = stream};
@@ -34,4 +35,10 @@ mp_status mp_free_on(mp_pool *pool, void *address, const mp_stream *stream, bool
     }
     mp_unlock(pool);
     return status;
+}
+
+void mp_pool_settle(mp_pool *pool) {
+    mp_lock(pool);
+    mp_device_heap_settle(&pool->heap);
+    mp_unlock(pool);
 }

@@ -203,6 +203,11 @@ bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) 
            (long)local.iov_len;
 }
 
+size_t mp_os_thread_faults(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
+}
+
 /* ---- Limits ---- */
 
 /* A limit on any ancestor binds too, and a container may see only the topmost of them. */

@@ -38,9 +38,23 @@ bool mp_arena_open(mp_arena *arena, const mp_source *source) {
     return arena->open = true;
 }
 
+/* What outlives the call keeps the whole lease, but need not keep all of its memory. */
+static void shed_free_pieces(mp_arena *arena) {
+    const mp_layout *layout = &arena->layout;
+    for (uint32_t piece = 0, first_free = 0; piece <= layout->piece_count; piece++) {
+        const mp_piece_bits *bits = &layout->words[piece / 64];
+        if (piece < layout->piece_count && !((bits->taken & ~bits->returned) >> piece % 64 & 1)) continue;
+        if (first_free < piece)
+            arena->source.shed((mp_range){arena->start + layout->cuts[first_free],
+                                          arena->start + layout->cuts[piece]});
+        first_free = piece + 1;
+    }
+}
+
 void mp_arena_close(mp_arena *arena) {
     if (!arena->open) return;
     int64_t balance = arena->balance;
+    if (arena->source.shed && arena->holds - BIAS + balance) shed_free_pieces(arena);
     arena->open = false;
     arena->balance = 0;
     mp_arena_drop_holds(arena, BIAS - balance);

@@ -14,6 +14,7 @@ typedef struct {
     void *(*lease)(void *context, size_t size, void **receipt); /* NULL on failure */
     void (*give_back)(void *receipt, void *start);              /* called on any thread */
     void *context;
+    void (*shed)(mp_range unused); /* may be NULL; gives up memory, and keeps the addresses */
 } mp_source;
 
 /* All zeros is an arena with no layout. While it is open, live ranges = holds - bias + balance;

@@ -26,7 +26,7 @@ size_t mp_recording_add(mp_recording *recording, size_t size, bool plannable) {
         recording->requests = requests;
         recording->capacity = capacity;
     }
-    recording->requests[recording->count] = (mp_request){size, 0, plannable};
+    recording->requests[recording->count] = (mp_request){.size = size, .plannable = plannable};
     return recording->count++;
 }
 

@@ -274,10 +274,12 @@ static NEVER_INLINE void miss(mp_replay *replay, size_t size) {
         give_up(replay);
 }
 
-static void *serve(mp_replay *replay, const mp_source *source, size_t size) {
+static void *serve(mp_replay *replay, const mp_source *source, size_t size, bool *plannable) {
     const step *matched = next_step(replay, size);
     if (matched && matched->pieces.first == matched->pieces.end) {
-        if (!matched->outlives) count(&replay->fallbacks, size);
+        if (matched->outlives) return NULL;
+        count(&replay->fallbacks, size);
+        *plannable = false; /* Why it was left out may not show a second time. */
         return NULL;
     }
     void *block = NULL;
@@ -301,9 +303,10 @@ void *mp_replay_take(mp_replay *replay, const mp_source *source, size_t size, si
         replay->fallbacks_of_others.bytes += size;
         return NULL;
     }
-    void *block = serve(replay, source, size);
+    bool plannable = source;
+    void *block = serve(replay, source, size, &plannable);
     if (replay->call.recorded) {
-        *ticket = mp_recording_add(&replay->recording, size, source);
+        *ticket = mp_recording_add(&replay->recording, size, plannable);
         if (block) mp_recording_place(&replay->recording, *ticket, block);
     }
     return block;
@@ -319,6 +322,11 @@ static inline mp_arena *arena_of(mp_replay *replay, const void *block, bool by_l
     FOR_EACH_PLAN(each, replay)
         if (mp_arena_contains(&each->arena, block)) return &each->arena;
     return NULL;
+}
+
+mp_request *mp_replay_request_of(mp_replay *replay, const void *block) {
+    size_t ticket = is_leader(replay) ? mp_recording_find(&replay->recording, block) : MP_NO_TICKET;
+    return ticket == MP_NO_TICKET ? NULL : &replay->recording.requests[ticket];
 }
 
 bool mp_replay_give(mp_replay *replay, void *block) {

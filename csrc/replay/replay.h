@@ -50,6 +50,8 @@ int mp_replay_adopt(mp_replay *replay, const mp_range *ranges);
  * pass the block to `note`. A request without a source is never planned. */
 void *mp_replay_take(mp_replay *replay, const mp_source *source, size_t size, size_t *ticket);
 void mp_replay_note(mp_replay *replay, size_t ticket, const void *block);
+/* The record of a live block, if this thread leads a call that is recorded, or else NULL. */
+mp_request *mp_replay_request_of(mp_replay *replay, const void *block);
 /* Hears of a block's death, and returns false if it is the caller's to free. */
 bool mp_replay_give(mp_replay *replay, void *block);
 /* Hears that a block is about to be resized, which plans do not provide for. Returns its capacity

@@ -11,9 +11,22 @@ if TYPE_CHECKING:
     from mempool._core.trace import *  # noqa: F403
 else:
     _HOMES = {
-        "buffer": ("Buffer", "CupyAllocator", "allocate", "allocate_from_system", "buffer_under"),
+        "buffer": (
+            "Buffer",
+            "CupyAllocator",
+            "allocate",
+            "allocate_from_system",
+            "allocate_staging",
+            "buffer_under",
+        ),
         "replay": ("REPLAY_PLANS", "FinishedCall", "PlannedFunction", "Replay"),
-        "streams": ("retry_deferred_frees",),
+        "streams": (
+            "CaptureNotice",
+            "change_type",
+            "expect_hooks",
+            "settle",
+            "trim_outside_capture",
+        ),
         "tensor_table": ("TensorTable",),
         "trace": ("UNRECORDED", "Recorder", "describe_usage", "keep_usage_file", "write_files_now"),
     }

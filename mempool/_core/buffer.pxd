@@ -18,6 +18,7 @@ cdef class Buffer:
     # On a CUDA device, the stream that it was allocated on, and the others that have used it.
     cdef StreamRef stream
     cdef dict other_streams
+    cdef uintptr_t memory_id  # of CuPy's memory object, if CuPy asked for it: its hooks want that
     cdef object __weakref__
 
     cdef void count_transfers(self, size_t copies, size_t fills) noexcept

@@ -11,7 +11,6 @@ from mempool._core.csrc cimport *
 from mempool._core.pool cimport Device, RawPool, host
 from mempool._core.streams cimport *
 
-import gc
 import operator
 
 from mempool._core.pool import cuda_device_count, open_cuda
@@ -41,13 +40,18 @@ cdef class Buffer:
         self.home = host
 
     def __dealloc__(self):
-        if self.pool is not None and self.stream is not None:
-            free_on_device(self.pool, self.start, self.stream, self.other_streams)
+        if hooks_are_used and self.memory_id and memory_hooks():
+            free_with_hooks(self)
+        elif self.pool is not None and self.stream is not None:
+            free_block(self.pool, self.start, self.stream, self.other_streams)
         elif self.pool is not None and self.home is host:
             mp_free(self.pool.pool, self.start)
         elif self.pool is not None:
             with nogil:
                 mp_free(self.pool.pool, self.start)
+        elif self.system_block != NULL and self.home is not host:
+            with nogil:
+                mp_cuda_deallocate_when_idle(self.home.backend, self.system_block)
         elif self.system_block != NULL:
             with nogil:
                 self.home.backend.deallocate(self.home.backend, self.system_block)
@@ -243,11 +247,12 @@ cdef size_t checked_alignment(object alignment, Device device) except 0:
 def allocate(RawPool pool not None, nbytes, alignment):
     cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, pool.device)
     if pool.device.ordinal >= 0:
-        return allocate_on_device(pool, size, boundary)
+        return allocate_on_device(pool, size, boundary, ())
     cdef Buffer buffer = new_buffer(pool.device, size)
     if pool.device is host:
         buffer.start = mp_alloc_aligned(pool.pool, size, boundary)
     else:
+        mp_cuda_clear_error()
         with nogil:
             buffer.start = mp_alloc_aligned(pool.pool, size, boundary)
     if buffer.start == NULL:
@@ -256,11 +261,19 @@ def allocate(RawPool pool not None, nbytes, alignment):
     return buffer
 
 
+def allocate_staging(RawPool pool not None, size_t nbytes):
+    """Pinned memory for CuPy, which keeps it until its copy is done, so it is reused at once."""
+    cdef Buffer buffer = allocate(pool, nbytes, 256)
+    buffer.stream = anyone
+    return buffer
+
+
 def allocate_from_system(Device device not None, nbytes, alignment):
     cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, device)
     cdef Buffer buffer = new_buffer(device, size)
     if device.ordinal >= 0:
-        buffer.stream = stream_for_allocation(device)
+        buffer.stream = stream_ref(device, None)
+    mp_cuda_clear_error()
     with nogil:
         buffer.system_block = device.backend.allocate(device.backend, size + boundary)
     if buffer.system_block == NULL:
@@ -277,44 +290,86 @@ cdef int join_current_stream(Buffer buffer) except -1:
     cdef StreamRef current = stream_ref(buffer.home, None)
     if current.stream.id == buffer.stream.stream.id:
         return 0
-    if mp_cuda_is_capturing(buffer.home.backend, &current.stream):
-        raise RuntimeError(
-            "a buffer from another stream cannot be filled, copied or exported during CUDA graph "
-            "capture; allocate it on the capturing stream, or use as_array()"
-        )
+    if current.stream.kind == MP_STREAM_CAPTURED:
+        # A capture cannot wait for outside work. Only whoever launches the graph can order that.
+        buffer.record_stream(None)
+        return 0
+    cdef mp_stream waiter = current.stream
+    waiter.kind = MP_STREAM_HELD  # Any handle is good while it is current.
     cdef bint ordered
     with nogil:
-        ordered = mp_cuda_order(buffer.home.backend, &current.stream, &buffer.stream.stream)
+        ordered = mp_cuda_order(buffer.home.backend, &waiter, &buffer.stream.stream)
     if not ordered:
-        raise RuntimeError("the driver could not order the current stream after the buffer's own")
+        raise RuntimeError(
+            "cannot order the current stream after the buffer's own: is a graph being captured?"
+        )
     buffer.record_stream(None)
     return 0
 
 
-cdef Buffer allocate_on_device(RawPool pool, size_t size, size_t alignment):
-    if deferred_frees:
-        retry_deferred_frees()
+cdef Buffer allocate_on_device(RawPool pool, size_t size, size_t alignment, tuple hooks):
     cdef Buffer buffer = new_buffer(pool.device, size)
-    buffer.stream = stream_for_allocation(pool.device)
-    cdef const mp_stream *stream = &buffer.stream.stream
+    buffer.stream = stream_ref(pool.device, None)
     if alignment == MP_DEVICE_ALIGNMENT:
-        buffer.start = mp_try_alloc_on(pool.pool, size, stream)
-    if buffer.start == NULL:
-        with nogil:
-            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
-    if buffer.start == NULL:
-        gc.collect()  # Arrays in cycles may hold the memory.
-        with nogil:
-            buffer.start = mp_alloc_on(pool.pool, size, alignment, stream)
-    if buffer.start == NULL:
-        raise pool.refusal(size)
-    buffer.pool = pool
+        buffer.start = mp_try_alloc_on(pool.pool, size, &buffer.stream.stream)
+    if buffer.start != NULL:
+        buffer.pool = pool
+        return buffer
+    facts = {"device_id": pool.device.ordinal, "mem_size": rounded(size)}
+    call_hooks(hooks, "alloc_preprocess", facts)
+    try:
+        buffer.start = take_block(pool, size, alignment, buffer.stream)
+        buffer.pool = pool
+    finally:
+        call_hooks(hooks, "alloc_postprocess", facts | {"mem_ptr": buffer.address})
     return buffer
+
+
+cdef object rounded(object size):
+    return size + -size % MP_DEVICE_ALIGNMENT
+
+
+cdef int call_hooks(tuple hooks, str event, dict facts) except -1:
+    for hook in hooks:
+        getattr(hook, event)(**facts)
+    return 0
+
+
+cdef int free_with_hooks(Buffer buffer) except -1:
+    hooks = memory_hooks()
+    facts = {
+        "device_id": buffer.home.ordinal, "mem_size": rounded(buffer.nbytes),
+        "mem_ptr": <uintptr_t>buffer.start, "pmem_id": buffer.memory_id,
+    }
+    try:
+        call_hooks(hooks, "free_preprocess", facts)
+    finally:
+        free_block(buffer.pool, buffer.start, buffer.stream, buffer.other_streams)
+    return call_hooks(hooks, "free_postprocess", facts)
+
+
+cdef object cupy_malloc(RawPool pool, size_t size, tuple hooks):
+    if size == 0:
+        return pointer_to(new_buffer(pool.device, 0), 0)
+    cdef Buffer buffer = allocate_on_device(pool, size, MP_DEVICE_ALIGNMENT, hooks)
+    return new_pointer(buffer, buffer.start, size, pool.device.ordinal, 0, &buffer.memory_id)
+
+
+cdef object cupy_malloc_with_hooks(RawPool pool, size_t size, tuple hooks):
+    facts = {"device_id": pool.device.ordinal, "size": size, "mem_size": rounded(size)}
+    outcome = {"mem_ptr": 0, "pmem_id": 0}
+    call_hooks(hooks, "malloc_preprocess", facts)
+    try:
+        pointer = cupy_malloc(pool, size, hooks)
+        outcome = {"mem_ptr": pointer.ptr, "pmem_id": id(pointer.mem)}
+        return pointer
+    finally:
+        call_hooks(hooks, "malloc_postprocess", facts | outcome)
 
 
 cdef pointer_to(Buffer buffer, size_t offset):
     """Return a CuPy MemoryPointer that keeps a device buffer alive."""
-    return new_pointer(buffer, buffer.start, buffer.nbytes, buffer.home.ordinal, offset)
+    return new_pointer(buffer, buffer.start, buffer.nbytes, buffer.home.ordinal, offset, NULL)
 
 
 def buffer_under(data):
@@ -347,6 +402,7 @@ cdef class CupyAllocator:
         cdef RawPool pool = self.pools[ordinal]
         if pool is None:
             pool = self.pools[ordinal] = self.find_pool(ordinal)
-        if nbytes == 0:
-            return pointer_to(new_buffer(pool.device, 0), 0)
-        return pointer_to(allocate_on_device(pool, nbytes, MP_DEVICE_ALIGNMENT), 0)
+        hooks = memory_hooks() if hooks_are_used else ()
+        if hooks:
+            return cupy_malloc_with_hooks(pool, nbytes, hooks)
+        return cupy_malloc(pool, nbytes, hooks)

@@ -3,18 +3,10 @@
 from libc.stdint cimport uint64_t
 
 cdef extern from "core/backend.h" nogil:
-    enum:
-        MP_STREAM_DEFAULT
-        MP_STREAM_HELD
-        MP_STREAM_BORROWED
-    ctypedef struct mp_stream:
-        uint64_t id
-        void *handle
-        int kind
     ctypedef struct mp_backend:
         size_t memory_size
-        void *(*allocate)(const mp_backend *, size_t size) noexcept nogil
         void (*deallocate)(const mp_backend *, void *block) noexcept nogil
+        void *(*allocate)(const mp_backend *, size_t size) noexcept nogil
 
 cdef extern from "host/host.h" nogil:
     ctypedef enum mp_huge_pages:
@@ -28,14 +20,40 @@ cdef extern from "device/cuda.h" nogil:
     ctypedef struct mp_cuda_driver:
         int device_count
     const mp_cuda_driver *mp_cuda_driver_open(const char **reason)
+    enum:
+        MP_CUDA_ERROR_OUT_OF_MEMORY
+    int mp_cuda_error()
+    void mp_cuda_clear_error()
+    const char *mp_cuda_error_name(const mp_cuda_driver *driver, int error)
     bint mp_cuda_driver_lost_to_fork()
     const mp_backend *mp_cuda_backend(int ordinal, const char **reason)
     const mp_backend *mp_pinned_backend(int ordinal, const char **reason)
 
 cdef extern from "device/cuda_streams.h" nogil:
-    bint mp_cuda_describe_stream(const mp_backend *, void *handle, bint held, mp_stream *stream)
-    bint mp_cuda_is_capturing(const mp_backend *, const mp_stream *stream)
+    enum:
+        MP_ANYONE
+        MP_NOBODY
+        MP_STREAM_DEFAULT
+        MP_STREAM_HELD
+        MP_STREAM_BORROWED
+        MP_STREAM_CAPTURED
+    ctypedef struct mp_stream:
+        uint64_t id
+        void *handle
+        int kind
+    uint64_t mp_graph_of(uint64_t id)
+    bint mp_cuda_graph_is_alive(uint64_t graph)
+    bint mp_cuda_stream_is_capturing(const mp_backend *, void *handle)
+    bint mp_cuda_describe_stream(
+        const mp_backend *, void *handle, bint capturing, bint held, mp_stream *stream
+    )
     bint mp_cuda_order(const mp_backend *, const mp_stream *waiter, const mp_stream *producer)
+
+cdef extern from "device/cuda_waits.h" nogil:
+    void mp_cuda_capture_begins()
+    void mp_cuda_capture_ended()
+    bint mp_cuda_has_announced_capture()
+    void mp_cuda_deallocate_when_idle(const mp_backend *, void *block)
 
 cdef extern from "core/pool.h" nogil:
     enum:
@@ -58,6 +76,8 @@ cdef extern from "core/pool.h" nogil:
     void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream)
     void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream)
     int mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bint may_wait)
+    const mp_backend *mp_pool_backend(const mp_pool *pool)
+    void mp_pool_settle(mp_pool *pool)
     bint mp_pool_owns(mp_pool *pool, const void *address)
     size_t mp_pool_limit(mp_pool *pool)
     void mp_pool_set_limit(mp_pool *pool, size_t limit)

@@ -1,6 +1,5 @@
 #include "cupy_memory.h"
 
-#include <stdbool.h>
 #include <structmember.h>
 
 /* CuPy's private layouts. They are used only if a probe confirms them. */
@@ -63,9 +62,11 @@ static PyObject *fill_in_pointer(PyObject *memory, intptr_t start, size_t size, 
     return (PyObject *)pointer;
 }
 
-PyObject *mp_cupy_pointer(PyObject *buffer, void *start, size_t size, int device, size_t offset) {
+PyObject *mp_cupy_pointer(PyObject *buffer, void *start, size_t size, int device, size_t offset,
+                          uintptr_t *memory_id) {
     PyObject *memory = memory_type->tp_new(memory_type, no_arguments, NULL);
     if (!memory) return NULL;
+    if (memory_id) *memory_id = (uintptr_t)memory;
     *buffer_of(memory) = Py_NewRef(buffer);
     PyObject *pointer = (layouts_confirmed ? fill_in_pointer : construct_pointer)(
         memory, (intptr_t)start, size, device, offset);
@@ -77,7 +78,7 @@ static int probe_layouts(void) {
     if (memory_type->tp_base->tp_basicsize != sizeof(memory_fields) ||
         pointer_type->tp_basicsize != sizeof(pointer_fields))
         return 0;
-    PyObject *probe = mp_cupy_pointer(Py_None, (void *)1000, 200, 30, 4);
+    PyObject *probe = mp_cupy_pointer(Py_None, (void *)1000, 200, 30, 4, NULL);
     PyObject *memory = probe ? PyObject_GetAttrString(probe, "mem") : NULL;
     if (memory) {
         const pointer_fields *outer = (pointer_fields *)probe;
@@ -89,6 +90,16 @@ static int probe_layouts(void) {
     Py_XDECREF(probe);
     Py_XDECREF(memory);
     return memory ? 0 : -1;
+}
+
+bool mp_cupy_change_type(PyObject *instance, PyObject *subclass) {
+    PyTypeObject *old = Py_TYPE(instance), *new = (PyTypeObject *)subclass;
+    if (new->tp_base != old || new->tp_basicsize != old->tp_basicsize ||
+        new->tp_dictoffset != old->tp_dictoffset || new->tp_weaklistoffset != old->tp_weaklistoffset ||
+        PyType_IS_GC(new) != PyType_IS_GC(old))
+        return false;
+    Py_SET_TYPE(instance, (PyTypeObject *)Py_NewRef(subclass));
+    return true;
 }
 
 PyObject *mp_cupy_prepare(PyObject *base_memory_type, PyObject *cupy_pointer_type) {

@@ -9,6 +9,7 @@ cdef class Device:
     cdef readonly str name
     cdef readonly int ordinal  # of a CUDA device; -1 for memory that the host can address
 
+    cdef driver_failure(self)
     cdef refusal(self, requested, live, limit)
 
 
@@ -16,6 +17,7 @@ cdef class Device:
 cdef class RawPool:
     cdef mp_pool *pool
     cdef readonly Device device
+    cdef object __weakref__
 
 
 cdef Device host

@@ -65,12 +65,24 @@ cdef class Device:
             stats = mp_device_stats(self.backend)
         return stats
 
-    cdef refusal(self, requested, live, limit):
-        if self is not host and mp_cuda_driver_lost_to_fork():
+    cdef driver_failure(self):
+        """Return the error for this thread's failed call, or None if memory merely ran out."""
+        if mp_cuda_driver_lost_to_fork():
             return cuda_unavailable(self.name, NULL)
+        cdef int error = mp_cuda_error()
+        mp_cuda_clear_error()
+        if error == 0 or error == MP_CUDA_ERROR_OUT_OF_MEMORY:
+            return None
+        from mempool._errors import driver_error
+
+        name = mp_cuda_error_name(mp_cuda_driver_open(NULL), error).decode()
+        return driver_error(error, name, self.name)
+
+    cdef refusal(self, requested, live, limit):
         from mempool._errors import out_of_memory
 
-        return out_of_memory(requested, live, limit, self.name)
+        failure = None if self is host else self.driver_failure()
+        return failure or out_of_memory(requested, live, limit, self.name)
 
 
 cdef dict opened = {}

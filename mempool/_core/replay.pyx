@@ -3,18 +3,18 @@
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.object cimport PyObject_Call
-from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from mempool._core.buffer cimport Buffer
-from mempool._core.csrc cimport mp_pool
-from mempool._core.pool cimport RawPool, follow_numpy, set_numpy_handler
+from mempool._core.csrc cimport MP_STREAM_CAPTURED, mp_pool, mp_pool_backend
+from mempool._core.pool cimport Device, RawPool, follow_numpy, host, set_numpy_handler
 from mempool._core.streams cimport *
 
 import sys
 
 from mempool._core.buffer import buffer_under
+from mempool._core.pool import open_cuda
 
 cdef extern from "replay/replay.h" nogil:
     const size_t MP_NO_TICKET
@@ -27,10 +27,11 @@ cdef extern from "replay/replay.h" nogil:
         void *(*lease)(void *context, size_t size, void **receipt) noexcept nogil
         void (*give_back)(void *receipt, void *start) noexcept nogil
         void *context
+        void *shed
     ctypedef struct mp_request:
         size_t size
         uint32_t died
-        bint plannable
+        bint plannable, sparse
     ctypedef struct mp_recording:
         mp_request *requests
         size_t count
@@ -64,6 +65,9 @@ cdef extern from "replay_handler.h":
     mp_pool *mp_replay_handler_pool_in_use(mp_pool *otherwise) except NULL
 
 REPLAY_PLANS = MP_REPLAY_PLANS
+# An arena fills its zeros and keeps whatever pages it has touched, where the pool can leave a
+# barely written block unbacked. So such blocks are planned only if all of them come to little.
+cdef size_t MOST_SPARSE_BYTES = 12 << 20
 
 
 @cython.final
@@ -76,10 +80,12 @@ cdef class Replay:
 
     cdef mp_replay *replay
     cdef object review
+    cdef dict placements  # by their place in the replay
     cdef size_t unreviewed_calls
+    cdef readonly size_t plans_made
 
     def __cinit__(self, review):
-        self.review = review
+        self.review, self.placements = review, {}
         self.replay = mp_replay_create()
         if self.replay == NULL:
             raise MemoryError("no memory for a planned function's records")
@@ -89,9 +95,9 @@ cdef class Replay:
             mp_replay_release(self.replay)
 
     @property
-    def current(self):
-        """The place of the plan that the next call starts with, or -1."""
-        return mp_replay_current(self.replay)
+    def placement(self):
+        """What was adopted with the plan that the next call starts with, or None."""
+        return self.placements.get(mp_replay_current(self.replay))
 
     def counts(self):
         return mp_replay_count(self.replay)
@@ -111,7 +117,7 @@ cdef class Replay:
 
     cdef int submit(self, mp_call_outcome outcome) except -1:
         cdef FinishedCall call = FinishedCall.__new__(FinishedCall)
-        call.replay = self.replay
+        call.owner = self
         call.recording = outcome.recording
         call.fingerprint = outcome.fingerprint
         call.as_planned = outcome.as_planned
@@ -128,7 +134,7 @@ cdef class Replay:
 cdef class FinishedCall:
     """A call under review. Its recording is gone once the review is over."""
 
-    cdef mp_replay *replay
+    cdef Replay owner
     cdef const mp_recording *recording
     cdef readonly uint64_t fingerprint
     cdef readonly bint as_planned
@@ -136,7 +142,7 @@ cdef class FinishedCall:
 
     @property
     def can_be_planned(self):
-        return self.recording != NULL and mp_replay_has_room(self.replay)
+        return self.recording != NULL and mp_replay_has_room(self.owner.replay)
 
     cdef size_t request_count(self) except? 0:
         if self.recording == NULL:
@@ -152,19 +158,28 @@ cdef class FinishedCall:
         cdef bytes rows = PyBytes_FromStringAndSize(NULL, 3 * sizeof(int64_t) * count)
         cdef int64_t *cells = <int64_t *><char *>rows
         cdef mp_request request
+        cdef size_t sparse_bytes = 0
+        for index in range(count):
+            if self.recording.requests[index].sparse:
+                sparse_bytes += self.recording.requests[index].size
         for index in range(count):
             request = self.recording.requests[index]
+            if request.sparse and sparse_bytes > MOST_SPARSE_BYTES:
+                continue
             if request.died and request.plannable:
                 cells[filled], cells[filled + 1] = index, request.died
                 cells[filled + 2] = request.size
                 filled += 3
         return count, rows[:filled * sizeof(int64_t)]
 
-    def adopt(self, bytes ranges not None):
-        """Keep a plan, given as int64 rows of (start, end), and return its place or -1."""
+    def adopt(self, bytes ranges not None, placement):
+        """Keep a plan, given as int64 rows of (start, end), if there is room for it."""
         if <size_t>len(ranges) != self.request_count() * sizeof(mp_range):
             raise ValueError("a plan needs one range for each request")
-        return mp_replay_adopt(self.replay, <const mp_range *><char *>ranges)
+        cdef int place = mp_replay_adopt(self.owner.replay, <const mp_range *><char *>ranges)
+        if place >= 0:
+            self.owner.placements[place] = placement
+            self.owner.plans_made += 1
 
 
 # Arenas and fallbacks on a GPU come from the CuPy allocator that a planned function displaces, so
@@ -200,9 +215,9 @@ cdef bint cupy_is_loaded() except -1:
 cdef class CupySite:
     """An allocator, a device and a stream. Reuse is in stream order, so an arena serves one."""
 
-    cdef object upstream, stream
-    cdef int device
-    cdef long thread  # matters only where one handle names a stream for each thread
+    cdef object upstream
+    cdef Device device
+    cdef StreamRef stream
     cdef object interruption  # raised by the allocator during a lease, and not yet passed on
     cdef dict leases  # CuPy's pointers, by address
     cdef mp_source source
@@ -259,9 +274,8 @@ cdef class CupyBlock:
             return
         # If the range's next user cannot be made to wait for other streams, it gets no next user.
         cdef Buffer arena = self.shared_arena
-        if arena is None or arena.other_streams is None or (
-            not is_capturing(arena.home, arena.stream)
-            and follow_other_streams(arena.home, arena.stream, arena.other_streams)
+        if arena is None or arena.other_streams is None or follow_other_streams(
+            arena.home, arena.stream, arena.other_streams
         ):
             mp_replay_give(self.replay, self.start)
         mp_replay_release(self.replay)
@@ -273,6 +287,7 @@ cdef class CupyRoute:
 
     cdef Replay replay
     cdef object upstream
+    cdef Device device  # of the latest request
     cdef CupySite site
     cdef bint site_is_chosen
 
@@ -299,28 +314,29 @@ cdef class CupyRoute:
             mp_replay_note(replay, ticket, start)
         mp_replay_retain(replay)
         block.replay, block.start, block.site = replay, start, site
-        return new_pointer(block, start, size, device, 0)
+        return new_pointer(block, start, size, device, 0, NULL)
 
-    cdef CupySite site_of_request(self, int device):
+    cdef CupySite site_of_request(self, int ordinal):
         """The call's site, or None if this request cannot be served there."""
-        stream = cupy_current_stream(device)
-        cdef uintptr_t handle = stream.ptr or cupy_default_stream
+        cdef Device device = self.device
+        if device is None or device.ordinal != ordinal:
+            device = self.device = open_cuda(ordinal, False)
+        cdef StreamRef current = stream_ref(device, None)
         # A graph replays the addresses that it captured, long after the arena has gone.
-        if handle > LEGACY_STREAM and stream.is_capturing():
+        if current.stream.kind == MP_STREAM_CAPTURED:
             return None
-        cdef long thread = PyThread_get_thread_ident() if handle == PER_THREAD_STREAM else 0
         cdef CupySite site
         with cython.critical_section(self):
             site = self.site
-            if site is None or not (
-                site.stream is stream and site.device == device and site.thread == thread
+            if site is None or site.device is not device or (
+                site.stream.stream.id != current.stream.id
             ):
                 if self.site_is_chosen:
                     return None
                 site = CupySite.__new__(CupySite)
-                site.upstream, site.stream, site.leases = self.upstream, stream, {}
-                site.device, site.thread = device, thread
-                site.source = mp_source(lease_cupy_arena, give_cupy_arena_back, <void *>site)
+                site.upstream, site.leases = self.upstream, {}
+                site.device, site.stream = device, current
+                site.source = mp_source(lease_cupy_arena, give_cupy_arena_back, <void *>site, NULL)
                 self.site = site
             self.site_is_chosen = True
         return site
@@ -365,10 +381,14 @@ cdef class PlannedFunction:
         return self.call_with_numpy(args, kwargs)
 
     cdef object call_with_numpy(self, tuple args, dict kwargs):
+        cdef mp_pool *pool = mp_replay_handler_pool_in_use(self.default_pool.pool)
+        # A copy may still be reading a pinned block that is freed, which only its pool waits for.
+        if mp_pool_backend(pool) != host.backend:
+            return PyObject_Call(self.function, args, kwargs)
         cdef mp_call_role role = mp_replay_enter(self.on_host.replay)
         cdef bint returned = False
         try:
-            displaced = set_numpy_handler(self.handler_for(role))
+            displaced = set_numpy_handler(self.handler_for(role, pool))
             try:
                 result = PyObject_Call(self.function, args, kwargs)
             finally:
@@ -378,8 +398,7 @@ cdef class PlannedFunction:
         finally:
             self.on_host.end_call(role, returned)
 
-    cdef object handler_for(self, mp_call_role role):
-        cdef mp_pool *pool = mp_replay_handler_pool_in_use(self.default_pool.pool)
+    cdef object handler_for(self, mp_call_role role, mp_pool *pool):
         if role != MP_CALL_LEADS:
             return mp_replay_handler_new(self.on_host.replay, pool)
         if pool != self.handler_pool:

@@ -3,6 +3,8 @@
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include "replay/pages.h"
+
 #define CAPSULE_NAME "mem_handler"
 #define POOL_HANDLER_NAME "mempool"
 #define HANDLER_NAME "mempool.planned"
@@ -47,7 +49,10 @@ static void *planned_calloc(void *context, size_t count, size_t item_size) {
     if (__builtin_mul_overflow(count, item_size, &size)) return NULL;
     const mp_source *source = size < SMALLEST_LAZY_ZEROS ? &to->source : NULL;
     void *block = mp_replay_take(to->replay, source, size, &ticket);
-    return block ? memset(block, 0, size) : noted(to, ticket, mp_alloc_zeroed(to->pool, size));
+    block = block ? memset(block, 0, size) : noted(to, ticket, mp_alloc_zeroed(to->pool, size));
+    mp_request *request = ticket == MP_NO_TICKET ? NULL : mp_replay_request_of(to->replay, block);
+    if (request) request->zeroed = true;
+    return block;
 }
 
 /* This may run without the GIL. */
@@ -66,6 +71,9 @@ static void *planned_realloc(void *context, void *block, size_t size) {
 
 static void planned_free(void *context, void *block, size_t size) {
     route *to = context;
+    mp_request *request = size < MP_SMALLEST_SPARSE ? NULL : mp_replay_request_of(to->replay, block);
+    if (request && request->plannable)
+        request->sparse = mp_has_unwritten_pages(block, request->size, request->zeroed);
     if (block && !mp_replay_give(to->replay, block)) mp_free(to->pool, block);
 }
 
@@ -85,7 +93,7 @@ PyObject *mp_replay_handler_new(mp_replay *replay, mp_pool *pool) {
         {HANDLER_NAME, 1, {to, planned_malloc, planned_calloc, planned_realloc, planned_free}},
         replay,
         pool,
-        {lease_arena, give_arena_back, pool}};
+        {lease_arena, give_arena_back, pool, mp_shed_pages}};
     PyObject *capsule = PyCapsule_New(to, CAPSULE_NAME, destroy_handler);
     if (!capsule) {
         PyMem_RawFree(to);

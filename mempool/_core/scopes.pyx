@@ -58,11 +58,20 @@ cdef class Scope:
             raise
 
 
-def swap_cupy_allocator(allocator):
+cdef swap_cupy_allocator(allocator):
     memory = sys.modules["cupy.cuda.memory"]  # An import statement might run Python.
     previous = memory._get_thread_local_allocator()
     memory._set_thread_local_allocator(allocator)
     return previous
+
+
+def call_outside_cupy_scopes(function, *arguments):
+    """Inside `with pool:`, CuPy will neither show its global allocator nor let it be set."""
+    scoped = swap_cupy_allocator(None)
+    try:
+        return function(*arguments)
+    finally:
+        swap_cupy_allocator(scoped)
 
 
 # The open blocks, outermost first: each one's owner, and the allocator that it displaced. They

@@ -15,15 +15,16 @@ cdef class StreamRef:
     cdef object held  # CuPy's Stream, if it owns the handle
 
 
-cdef object cupy_memory_type, cupy_current_stream, cupy_current_device
-cdef uintptr_t cupy_default_stream  # what a handle of 0 stands for
-cdef list deferred_frees
+cdef object cupy_memory_type, cupy_current_device
+cdef StreamRef anyone
+cdef bint hooks_are_used  # by any thread, ever: asking CuPy costs a fifth of an allocation
 
 cdef int load_cupy() except -1
-cdef new_pointer(object owner, void *start, size_t size, int ordinal, size_t offset)
+cdef new_pointer(
+    object owner, void *start, size_t size, int ordinal, size_t offset, uintptr_t *memory_id
+)
+cdef tuple memory_hooks()
 cdef StreamRef stream_ref(Device device, object stream)
-cdef StreamRef stream_for_allocation(Device device)
-cdef bint is_capturing(Device device, StreamRef ref) noexcept
 cdef bint follow_other_streams(Device device, StreamRef own, dict others) except -1
-cdef int free_on_device(RawPool pool, void *start, StreamRef own, dict others) except -1
-cpdef int retry_deferred_frees() except -1
+cdef void *take_block(RawPool pool, size_t size, size_t alignment, StreamRef current) except NULL
+cdef int free_block(RawPool pool, void *start, StreamRef own, dict others) except -1

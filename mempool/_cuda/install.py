@@ -1,57 +1,49 @@
 """Sets CuPy's allocators. No device is opened until CuPy first asks for its memory, since a
 program may yet choose its devices, or fork."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import cupy
 
 from mempool import _core
-from mempool._core.scopes import swap_cupy_allocator
+from mempool._core.scopes import call_outside_cupy_scopes
+from mempool._cuda import cupy_pools
+from mempool._cuda.attach import attach_to_cupy
+from mempool._cuda.cupy_pools import installed
 from mempool._cuda.staging import allocate_pinned
 from mempool._pool import default_pool
 
-_displaced: list[object] = []  # while installed: CuPy's previous allocator, and ours
+_displaced: list[object] = []  # while installed: CuPy's previous allocator
 
 
-@contextlib.contextmanager
-def _outside_scopes() -> Iterator[None]:
-    """Inside `with pool:`, CuPy will neither show its global allocator nor let it be set."""
-    scoped = swap_cupy_allocator(None)
-    try:
-        yield
-    finally:
-        swap_cupy_allocator(scoped)
-
-
-@_outside_scopes()
 def install_in_cupy(limit: int | None) -> None:
-    """`limit`, if given, is for each device."""
-    if limit is not None:
-        for device in _core.devices():
-            if device.ordinal >= 0:
-                default_pool(device.name).limit = limit
-    elif _displaced and cupy.cuda.get_allocator() is _displaced[1]:
+    """`limit`, if given, is for each device. Otherwise one set on CuPy's pool carries over."""
+    attach_to_cupy()
+    current = call_outside_cupy_scopes(cupy.cuda.get_allocator)
+    if limit is None and current is installed.get("cuda"):
         return
+    limited: set[int] = set()
 
     def find_pool(ordinal: int) -> _core.RawPool:
         pool = default_pool(f"cuda:{ordinal}")
-        if limit is not None and ordinal not in limited:
-            pool.limit = limit
+        if ordinal not in limited and (limit is not None or pool.limit is None):
+            pool.limit = cupy_pools.cupys_limit(ordinal) if limit is None else limit
+        limited.add(ordinal)
         return pool._raw
 
-    limited = {device.ordinal for device in _core.devices()}
-    previous = _displaced[0] if _displaced else cupy.cuda.get_allocator()
-    allocator = _core.CupyAllocator(find_pool).malloc
-    cupy.cuda.set_allocator(allocator)
-    _displaced[:] = previous, allocator
+    opened = [device.ordinal for device in _core.devices() if device.ordinal >= 0]
+    for ordinal in opened:
+        find_pool(ordinal)
+    if not _displaced:
+        _displaced.append(current)
+    installed.update(cuda=_core.CupyAllocator(find_pool).malloc, pinned=_allocate_staging)
     cupy.cuda.set_pinned_memory_allocator(_allocate_staging)
+    call_outside_cupy_scopes(cupy.cuda.set_allocator, installed["cuda"])
     # What CuPy's own pools have cached could never be used again.
-    if len(_core.devices()) > 1:
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+    for ordinal in opened:
+        cupy_pools.free_cupys_cache(ordinal)
+        cupy_pools.free_cupys_pinned_cache()
 
 
 @functools.cache
@@ -63,10 +55,10 @@ def _allocate_staging(nbytes: int) -> Any:
     return allocate_pinned(_staging_pool(), nbytes)
 
 
-@_outside_scopes()
 def uninstall_from_cupy() -> None:
     if _displaced:
-        cupy.cuda.set_allocator(_displaced[0])
+        installed.clear()
+        call_outside_cupy_scopes(cupy.cuda.set_allocator, _displaced[0])
         # CuPy has no way to ask which pinned allocator was set.
         cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
         _displaced.clear()

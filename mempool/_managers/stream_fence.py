@@ -73,7 +73,8 @@ class DeviceFence(StreamFence):
         with self._cupy.cuda.Device(self._ordinal):
             current = self._cupy.cuda.get_current_stream()
             for stream, event in self._pending.values():
-                if stream.ptr == current.ptr != _PER_THREAD_STREAM:
+                # An external stream's handle may since have been given to another.
+                if stream is current and stream.ptr != _PER_THREAD_STREAM:
                     continue
                 if current.is_capturing():  # A capture may not wait for an outside event.
                     event.synchronize()
@@ -91,7 +92,8 @@ class DeviceFence(StreamFence):
             if self._turn is not None:
                 self._close_turn(self._cupy)
             for stream, event in self._pending.values():
-                if isinstance(stream, self._cupy.cuda.Stream) and stream.ptr != _PER_THREAD_STREAM:
+                is_ours = isinstance(stream, self._cupy.cuda.Stream) and stream.device_id >= 0
+                if is_ours or stream.ptr < _PER_THREAD_STREAM:
                     for buffer in self._buffers:
                         buffer.record_stream(stream)
                 else:  # It may be another thread's, or an external one that is gone.

@@ -42,8 +42,8 @@ class Planned(PlannedFunction, Generic[P, R]):
             )
             for alignment, staggered in ((_HOST_ALIGNMENT, True), (_CUDA_ALIGNMENT, False))
         )
-        self._replays = {host: Replay(host.review), cuda: Replay(cuda.review)}
-        super().__init__(function, default_pool()._raw, *self._replays.values())
+        self._replays = Replay(host.review), Replay(cuda.review)
+        super().__init__(function, default_pool()._raw, *self._replays)
 
     @property
     def plan(self) -> Plan | None:
@@ -78,7 +78,7 @@ class Planned(PlannedFunction, Generic[P, R]):
 
     @property
     def plans_made(self) -> int:
-        return sum(learner.plans_made for learner in self._replays)
+        return sum(replay.plans_made for replay in self._replays)
 
     def save_csv(self, path: FilePath) -> None:
         """Write `lifetimes` as a file that `mempool plan` can read and plot."""
@@ -88,10 +88,10 @@ class Planned(PlannedFunction, Generic[P, R]):
         write_text(path, "".join(["id,lower,upper,size\n", *lines]))
 
     def _count(self, name: str) -> int:
-        return sum(replay.counts()[name] for replay in self._replays.values())
+        return sum(replay.counts()[name] for replay in self._replays)
 
     def _placement(self) -> Placement | None:
-        in_use = (each.placements.get(replay.current) for each, replay in self._replays.items())
+        in_use: list[Placement | None] = [replay.placement for replay in self._replays]
         return max(filter(None, in_use), key=lambda each: each.plan.size, default=None)
 
     if TYPE_CHECKING:

@@ -21,8 +21,6 @@ class Learner:
     """Plans a pattern of requests when it comes a second time. Reviews never overlap."""
 
     def __init__(self, place: Callable[[bytes], Placement]) -> None:
-        self.placements: dict[int, Placement] = {}  # by their place in the replay
-        self.plans_made = 0
         self._place = place
         self._reviews = 0
         self._first_recording: tuple[int, bytes] | None = None
@@ -59,9 +57,7 @@ class Learner:
     def _plan(self, call: FinishedCall, request_count: int, temporaries: bytes) -> None:
         def adopt() -> None:
             placement = self._place(temporaries)
-            if (place := call.adopt(placement.ranges(request_count))) >= 0:
-                self.placements[place] = placement
-                self.plans_made += 1
+            call.adopt(placement.ranges(request_count), placement)
 
         self._recent_plans += 1
         surplus = min(self._recent_plans - REPLAY_PLANS, _LONGEST_WAIT.bit_length() - 1)

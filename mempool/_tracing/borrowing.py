@@ -38,4 +38,8 @@ def return_default_pools(trace: object) -> None:
 def _cupy_is_on_its_own_pool() -> bool:
     """Any other allocator, such as managed memory, was chosen for a reason, and is left alone."""
     cupy = sys.modules.get("cupy")
-    return cupy is not None and cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+    if cupy is None:
+        return False
+    # Not the pool's attribute, which is ours while we are installed.
+    own = cupy.cuda.MemoryPool.malloc.__get__(cupy.get_default_memory_pool())
+    return bool(cupy.cuda.get_allocator() == own)

@@ -23,8 +23,8 @@ static void give_back(void *receipt, void *start) {
 }
 
 static int contexts[2];
-static const mp_source source = {lease, give_back, &contexts[0]};
-static const mp_source other_source = {lease, give_back, &contexts[1]};
+static const mp_source source = {lease, give_back, &contexts[0], NULL};
+static const mp_source other_source = {lease, give_back, &contexts[1], NULL};
 
 typedef struct {
     size_t size;

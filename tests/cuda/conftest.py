@@ -27,6 +27,11 @@ print(count.value)
 """
 
 
+def pytest_itemcollected(item):
+    if "run_cuda" in item.fixturenames:
+        item.add_marker(pytest.mark.hardware)
+
+
 def source_of(script, arguments):
     if isinstance(script, str):
         return textwrap.dedent(script)

@@ -237,12 +237,75 @@ def test_a_failing_driver_call_leaks_nothing(run_on_double, call):
         pool = mempool.Pool("cuda")
         after = 2 if call in ("cuMemCreate", "cuMemMap") else 0
         with cuda_double.failing(call, after=after), pytest.raises(mempool.OutOfMemoryError):
-            pool.allocate("10MiB")
+            pool.allocate("100MiB")
+        with cuda_double.failing(call, 700, after=after), pytest.raises(RuntimeError) as caught:
+            pool.allocate("100MiB")
+        assert caught.value.status == 700 and "CUDA_ERROR_ILLEGAL_ADDRESS" in str(caught.value)
         assert cuda_double.used_bytes(0) == pool.total_bytes() == 0
         pool.check()
         pool.allocate("10MiB").fill(1)
 
     run_on_double(script, call)
+
+
+def test_a_cold_array_takes_few_calls_and_the_driver_alone_refuses(run_on_double):
+    def script():
+        import cuda_double
+
+        import mempool
+
+        pool = mempool.Pool("cuda")
+        with cuda_double.counting() as calls:
+            pool.allocate("1GiB")
+        assert calls.total() < 100, calls
+        survivors = [pool.allocate(size) for size in (1 << 20, 2 << 20)][1:]
+        pool.trim()
+        assert survivors and cuda_double.used_bytes() <= 4 << 20
+        pool.allocate("7GiB")
+
+    run_on_double(script, integrated=True)
+
+
+@pytest.mark.parametrize("mapped", [None, True])
+@pytest.mark.parametrize(("devices", "peers"), [(2, True), (2, False), (10, True)])
+def test_copies_between_devices(run_on_double, mapped, devices, peers):
+    def script(mapped, is_mapped):
+        import cuda_double
+
+        import mempool
+
+        source, target = (mempool.Pool(f"cuda:{n}", mapped=mapped).empty(9, "u1") for n in (0, 1))
+        source.data.memset(7, 9)
+        target.data.copy_from_device_async(source.data, 9)
+        del source  # and its pool, whose memory is still being read
+        assert (target.get() == 7).all()
+        assert bool(cuda_double.calls()["cuMemSetAccess"]) == is_mapped
+
+    is_mapped = bool(mapped and peers and devices == 2)
+    run_on_double(script, mapped, is_mapped, devices=devices, peers=peers)
+
+
+@pytest.mark.parametrize("version", [12000, 13000])
+@pytest.mark.parametrize("planned", [False, True])
+def test_a_pinned_block_waits_for_copies_from_it(run_on_double, version, planned):
+    def script(planned):
+        import cupy
+        import numpy as np
+
+        import mempool
+
+        def upload(byte, target):
+            target.set(np.full((2000, 1000), byte, "uint8").T, stream)
+
+        stream, step = cupy.cuda.Stream(non_blocking=True), mempool.planned(upload)
+        targets = [cupy.empty((1000, 2000), "uint8") for _ in range(30)]
+        with mempool.Pool("pinned") as pool:
+            for byte, target in enumerate(targets):
+                (step if planned else upload)(byte, target)
+        assert pool.total_bytes() <= 14 << 20
+        assert all((target.get(stream) == byte).all() for byte, target in enumerate(targets))
+
+    run_on_double(script, planned, version=version)
 
 
 def test_each_device_has_its_own_pool(run_cuda):

@@ -174,30 +174,78 @@ def test_random_programs_keep_their_data(run_cuda, mapped):
     run_cuda(script, mapped)
 
 
-def test_graph_capture_refuses_allocation_and_puts_off_frees(run_cuda):
-    def script():
+@pytest.mark.parametrize("version", [12000, 13000])
+@pytest.mark.parametrize("reading_device", [0, 1])
+def test_a_third_stream_waits_for_a_reader_that_was_never_named(
+    run_on_double, version, reading_device
+):
+    def script(reading_device):
         import cupy
-        import pytest
 
         import mempool
 
-        pool = mempool.install("cuda")
-        elsewhere = pool.allocate(0)
-        with cupy.cuda.Stream(non_blocking=True) as stream:
-            kept, dropped = cupy.zeros(100, "uint8"), cupy.zeros(100, "uint8")
-            stream.begin_capture()
-            with pytest.raises(RuntimeError, match="graph capture"):
-                cupy.empty(10)
-            with pytest.raises(RuntimeError, match="graph capture"):
-                elsewhere.fill(0)
-            del dropped
-            kept.data.memset_async(3, 100)
-            stream.end_capture().launch()
-            assert (kept.get() == 3).all()
-        pool.trim()
-        assert pool.stats().current_usage == 100
+        mempool.install("cuda")
+        size = 5 << 30  # so that the block must be handed over
+        source = cupy.empty(size, "uint8")
+        source.data.memset_async(7, 100)
+        cupy.cuda.Device().synchronize()
+        with cupy.cuda.Device(reading_device), cupy.cuda.Stream(non_blocking=True) as reader:
+            copy = cupy.empty(100, "uint8")
+            copy.data.copy_from_device_async(source.data, 100)
+        del source
+        with cupy.cuda.Stream(non_blocking=True) as writer:
+            cupy.zeros(size, "uint8")
+        writer.synchronize()
+        assert (copy.get(reader) == 7).all()
 
-    run_cuda(script)
+    run_on_double(script, reading_device, version=version, devices=2)
+
+
+def test_streams_that_take_turns_for_good_stop_waiting_for_each_other(run_on_double):
+    def script():
+        import cuda_double
+        import cupy
+
+        import mempool
+
+        mempool.install("cuda")
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        for stream in streams * 20:
+            with stream:
+                cupy.zeros(32 << 20, "uint8")
+        assert cuda_double.calls()["cuStreamWaitEvent"] <= 2
+
+    run_on_double(script)
+
+
+def test_a_foreign_handle_may_die_and_name_another_stream(run_on_double):
+    def script():
+        import types
+
+        import cupy
+
+        import mempool
+
+        def borrow(handle):
+            if not hasattr(cupy.cuda.Stream, "from_external"):
+                return cupy.cuda.ExternalStream(handle)
+            owner = types.SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+            return cupy.cuda.Stream.from_external(owner)
+
+        pool, runtime, arrays = mempool.install("cuda"), cupy.cuda.runtime, []
+        for byte in 1, 2:
+            handle = runtime.streamCreateWithFlags(1)
+            with borrow(handle):
+                del arrays[:1]
+                arrays = [cupy.empty(100, "uint8"), cupy.empty(100, "uint8")]
+                arrays[0].data.memset_async(byte, 100)
+                pool.record_stream(arrays[1], cupy.cuda.Stream.null)
+            runtime.streamDestroy(handle)
+        cupy.cuda.Device().synchronize()
+        assert (arrays[0].get() == 2).all()
+        arrays.clear()
+
+    run_on_double(script)
 
 
 @pytest.mark.parametrize("wraps", ["array", "buffer"])

@@ -26,7 +26,10 @@ TYPES = {
     "mp_cuda_location": "CUmemLocation",
     "mp_cuda_physical_properties": "CUmemAllocationProp",
     "mp_cuda_access": "CUmemAccessDesc",
-    "graph_handle": "CUgraph",
+    "mp_cuda_graph": "CUgraph",
+    "mp_cuda_node": "CUgraphNode",
+    "mp_cuda_user_object": "CUuserObject",
+    "mp_cuda_capture_id": "cuuint64_t",
     "executable_handle": "CUgraphExec",
 }
 FIELDS = {
@@ -43,7 +46,7 @@ FIELDS = {
         "reserved": "allocFlags.reserved",
     },
 }
-EVERY_CALL = "MP_CUDA_CALLS(CHECK) CUPY_ONLY_CALLS(CHECK)"
+EVERY_CALL = "MP_CUDA_CALLS(CHECK) MP_CUDA_NEWER_CALLS(CHECK) CUPY_ONLY_CALLS(CHECK)"
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_device_memory_is_kept_apart_from_host_memory(run_cuda, installed):
         ), both
         assert both.peak_live_bytes == 2**22 and both.device_timings[0].device == "cuda:0"
         assert (half.device, half.dense_bytes, half.producer_id) == ("cuda:0", 2**21, both.id)
-        assert "cp.zeros" in trace.report().split("Lines holding the peak (cuda:0)")[1]
+        assert "cp.zeros" in trace.report().split("Lines holding the peak (cuda:0 memory)")[1]
         assert pool.owns(cp.empty(10)) == installed
 
     run_cuda(script, installed)

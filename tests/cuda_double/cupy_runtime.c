@@ -171,6 +171,37 @@ REPLACE(PyObject *, freeHost, intptr_t ptr, int skip)
     return none_if(!ptr || CALL((double_finish_work_on(ptr), cuMemFreeHost((void *)ptr))));
 }
 
+/* Stream-ordered allocation is plain allocation, from a pool that keeps nothing. */
+REPLACE(intptr_t, mallocAsync, size_t size, intptr_t stream, int skip)
+{
+    return replace_malloc(size, skip);
+}
+
+REPLACE(PyObject *, freeAsync, intptr_t ptr, intptr_t stream, int skip)
+{
+    return replace_free(ptr, skip);
+}
+
+REPLACE(intptr_t, deviceGetDefaultMemPool, int device, int skip)
+{
+    return 1 + device;
+}
+
+REPLACE(PyObject *, memPoolGetAttribute, intptr_t pool, int attr, int skip)
+{
+    return PyLong_FromLong(0);
+}
+
+REPLACE(PyObject *, memPoolSetAttribute, intptr_t pool, int attr, PyObject *value, int skip)
+{
+    return none_if(true);
+}
+
+REPLACE(PyObject *, memPoolTrimTo, intptr_t pool, size_t size, int skip)
+{
+    return none_if(true);
+}
+
 REPLACE(intptr_t, hostAlloc, size_t size, unsigned int flags, int skip)
 {
     void *pointer = NULL;
@@ -335,7 +366,7 @@ REPLACE(PyObject *, streamBeginCapture, intptr_t stream, int skip, Optional *mod
 
 REPLACE(intptr_t, streamEndCapture, intptr_t stream, int skip)
 {
-    graph_handle graph;
+    mp_cuda_graph graph;
     return CALL(cuStreamEndCapture(STREAM(stream), &graph)) ? (intptr_t)graph : 0;
 }
 
@@ -354,7 +385,7 @@ REPLACE(int, streamIsCapturing, intptr_t stream, int skip)
 REPLACE(intptr_t, graphInstantiate, intptr_t graph, int skip)
 {
     executable_handle executable;
-    if (!CALL(cuGraphInstantiateWithFlags(&executable, (graph_handle)graph, 0)))
+    if (!CALL(cuGraphInstantiateWithFlags(&executable, (mp_cuda_graph)graph, 0)))
         return 0;
     return (intptr_t)executable;
 }
@@ -366,7 +397,7 @@ REPLACE(PyObject *, graphLaunch, intptr_t graphExec, intptr_t stream, int skip)
 
 REPLACE(PyObject *, graphDestroy, intptr_t graph, int skip)
 {
-    return none_if(CALL(cuGraphDestroy((graph_handle)graph)));
+    return none_if(CALL(cuGraphDestroy((mp_cuda_graph)graph)));
 }
 
 REPLACE(PyObject *, graphExecDestroy, intptr_t graphExec, int skip)

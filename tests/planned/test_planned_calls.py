@@ -131,6 +131,45 @@ def test_zeros_are_zero_in_a_used_range():
     assert not step()
 
 
+def resident_bytes():
+    with open("/proc/self/statm") as figures:
+        return int(figures.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.parametrize("make", [np.zeros, np.empty])
+@pytest.mark.parametrize(("count", "size"), [(20, 20_000_000), (300, 1_000_000)])
+def test_barely_written_arrays_cost_no_more_than_unplanned(make, count, size):
+    def step():
+        tables = [make(size, np.uint8) for _ in range(count)]
+        for table in tables:
+            table[:10] = 1
+        return resident_bytes()
+
+    def growth(function):
+        with mempool.Pool():
+            return -resident_bytes() + max(function() for _ in range(5))
+
+    assert growth(mempool.planned(step)) <= 1.1 * growth(step) + 2**24
+
+
+def test_computed_zeros_are_planned(pool):
+    source = np.zeros(2_000_000)
+    assert counted(warmed(lambda: np.sin(source).size)) == (1, 0)
+
+
+def test_a_kept_temporary_holds_only_its_own_pages(pool):
+    def step(keep):
+        small, large = np.ones(N), np.ones(2**26, np.uint8)
+        keep(small)
+        return large.size
+
+    planned = warmed(step, id)
+    pool.trim()
+    before, kept = resident_bytes(), []
+    planned(kept.append)
+    assert planned.hits and resident_bytes() < before + 2**24 and (kept[0] == 1).all()
+
+
 def test_giant_zeros_are_left_to_the_pool():
     step = warmed(lambda: np.zeros(2**26, np.uint8).size)
     assert counted(step) == (0, 1)

@@ -28,6 +28,8 @@ mp_cuda_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 {
     ENTER(NEEDS_CONTEXT);
     *free_bytes = settings.device_bytes - current_device()->used_bytes;
+    if (settings.integrated) /* The page cache counts as used, though it would make way. */
+        *free_bytes /= 8;
     *total_bytes = settings.device_bytes;
     return OK;
 }

@@ -16,7 +16,8 @@ struct Call {
 };
 
 #define ENTRY(call, suffix, parameters) {.name = #call, .symbol = #call #suffix},
-static Call calls[] = {MP_CUDA_CALLS(ENTRY) CUPY_ONLY_CALLS(ENTRY) ENTRY(cuLaunchKernel, , )};
+static Call calls[] = {MP_CUDA_CALLS(ENTRY) MP_CUDA_NEWER_CALLS(ENTRY)
+                           CUPY_ONLY_CALLS(ENTRY) ENTRY(cuLaunchKernel, , )};
 #define CALL_COUNT (sizeof calls / sizeof *calls)
 
 Settings settings;
@@ -177,6 +178,7 @@ __attribute__((constructor)) static void start(void)
         .device_count = (int)setting("CUDA_DOUBLE_DEVICES", 1, 0, MAX_DEVICES),
         .version = (int)setting("CUDA_DOUBLE_VERSION", 13000, 1000, 99000),
         .mapping = setting("CUDA_DOUBLE_MAPPING", 1, 0, 1),
+        .integrated = setting("CUDA_DOUBLE_INTEGRATED", 0, 0, 1),
         .peers = setting("CUDA_DOUBLE_PEERS", 1, 0, 1),
     };
     if (settings.granule & (settings.granule - 1)) {

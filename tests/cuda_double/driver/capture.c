@@ -4,25 +4,36 @@
 
 #include "model.h"
 
-struct graph {
+#define MAX_OBJECTS 16
+
+struct mp_cuda_opaque_user_object {
+    void (*destroy)(void *);
+    void *argument;
+    unsigned references;
+};
+
+typedef struct mp_cuda_opaque_graph {
     Operation *operations;
     size_t count;
-};
+    mp_cuda_user_object objects[MAX_OBJECTS]; /* One reference to each. */
+    size_t object_count;
+} Graph;
 
 /* Never freed, because events recorded in it outlive it. */
 struct Capture {
     Stream *origin, *members; /* `members` is NULL once the capture has ended. */
     mp_cuda_capture_mode mode;
+    mp_cuda_capture_id id;
     pthread_t thread;
     bool invalidated;
-    struct graph graph;
+    Graph graph;
     Capture *next;
 };
 
 static Capture *active;
 static __thread mp_cuda_capture_mode thread_mode = MP_CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-static void graph_append(struct graph *graph, Operation operation)
+static void graph_append(Graph *graph, Operation operation)
 {
     graph->operations = realloc(graph->operations, (graph->count + 1) * sizeof operation);
     if (!graph->operations)
@@ -30,12 +41,30 @@ static void graph_append(struct graph *graph, Operation operation)
     graph->operations[graph->count++] = operation;
 }
 
-static graph_handle graph_clone(const struct graph *graph)
+static mp_cuda_graph graph_clone(const Graph *graph)
 {
-    graph_handle clone = zeroed(sizeof *clone);
+    mp_cuda_graph clone = zeroed(sizeof *clone);
     for (size_t i = 0; i < graph->count; i++)
         graph_append(clone, graph->operations[i]);
+    for (; clone->object_count < graph->object_count; clone->object_count++)
+        (clone->objects[clone->object_count] = graph->objects[clone->object_count])->references++;
     return clone;
+}
+
+static void object_release(mp_cuda_user_object object, unsigned count)
+{
+    if ((object->references -= count))
+        return;
+    object->destroy(object->argument);
+    free(object);
+}
+
+/* Unlike the driver, this does not keep user objects until pending launches are done. */
+static void graph_clear(Graph *graph)
+{
+    free(graph->operations);
+    while (graph->object_count)
+        object_release(graph->objects[--graph->object_count], 1);
 }
 
 static void add_member(Capture *capture, Stream *stream)
@@ -135,12 +164,14 @@ mp_cuda_result cuStreamBeginCapture_v2(mp_cuda_stream handle, mp_cuda_capture_mo
     REQUIRE(!stream->capture, ILLEGAL_STATE, "the stream is already being captured");
     Capture *capture = zeroed(sizeof *capture);
     *capture = (Capture){.origin = stream, .mode = mode, .thread = pthread_self(), .next = active};
+    static mp_cuda_capture_id last_id;
+    capture->id = last_id++;
     active = capture;
     add_member(capture, stream);
     return OK;
 }
 
-mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, graph_handle *graph)
+mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, mp_cuda_graph *graph)
 {
     ENTER(NEEDS_INIT);
     Stream *stream;
@@ -164,10 +195,20 @@ mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, graph_handle *graph)
     *link = capture->next;
 
     *graph = joined && !capture->invalidated ? graph_clone(&capture->graph) : NULL;
-    free(capture->graph.operations);
+    graph_clear(&capture->graph);
     if (capture->invalidated)
         return MP_CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     REQUIRE(joined, STREAM_CAPTURE_UNJOINED, "a forked stream was not joined");
+    return OK;
+}
+
+static mp_cuda_result capture_status(const Stream *stream, mp_cuda_capture_status *status)
+{
+    if (stream->legacy && capture_blocking(stream)) /* Asking leaves the capture valid. */
+        return MP_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    *status = !stream->capture               ? MP_CU_STREAM_CAPTURE_STATUS_NONE
+              : stream->capture->invalidated ? MP_CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                             : MP_CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return OK;
 }
 
@@ -176,11 +217,51 @@ mp_cuda_result cuStreamIsCapturing(mp_cuda_stream handle, mp_cuda_capture_status
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
-    if (stream->legacy && capture_blocking(stream)) /* Asking leaves the capture valid. */
-        return MP_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    *status = !stream->capture               ? MP_CU_STREAM_CAPTURE_STATUS_NONE
-              : stream->capture->invalidated ? MP_CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                             : MP_CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return capture_status(stream, status);
+}
+
+mp_cuda_result cuStreamGetCaptureInfo_v2(mp_cuda_stream handle, mp_cuda_capture_status *status,
+                                         mp_cuda_capture_id *id, mp_cuda_graph *graph,
+                                         const mp_cuda_node **dependencies, size_t *count)
+{
+    ENTER(NEEDS_INIT);
+    Stream *stream;
+    TRY(stream_find(handle, &stream));
+    REQUIRE(id && graph && !dependencies && !count, NOT_SUPPORTED, "the double lacks graph nodes");
+    TRY(capture_status(stream, status));
+    if (*status == MP_CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        *id = stream->capture->id;
+        *graph = &stream->capture->graph;
+    }
+    return OK;
+}
+
+mp_cuda_result cuUserObjectCreate(mp_cuda_user_object *object, void *argument,
+                                  void (*destroy)(void *), unsigned references, unsigned flags)
+{
+    ENTER(NEEDS_INIT);
+    REQUIRE(references && flags == MP_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, INVALID_VALUE,
+            "a user object needs a reference, and the one flag that there is");
+    *object = zeroed(sizeof **object);
+    **object = (struct mp_cuda_opaque_user_object){destroy, argument, references};
+    return OK;
+}
+
+mp_cuda_result cuUserObjectRelease(mp_cuda_user_object object, unsigned count)
+{
+    ENTER(NEEDS_INIT);
+    REQUIRE(count && count <= object->references, INVALID_VALUE, "more released than held");
+    object_release(object, count);
+    return OK;
+}
+
+mp_cuda_result cuGraphRetainUserObject(mp_cuda_graph graph, mp_cuda_user_object object,
+                                       unsigned count, unsigned flags)
+{
+    ENTER(NEEDS_INIT);
+    REQUIRE(count == 1 && !flags && graph->object_count < MAX_OBJECTS, NOT_SUPPORTED,
+            "the double's graphs take one new reference to each of a few objects");
+    (graph->objects[graph->object_count++] = object)->references++;
     return OK;
 }
 
@@ -194,7 +275,7 @@ mp_cuda_result cuThreadExchangeStreamCaptureMode(mp_cuda_capture_mode *mode)
     return OK;
 }
 
-mp_cuda_result cuGraphInstantiateWithFlags(executable_handle *executable, graph_handle graph,
+mp_cuda_result cuGraphInstantiateWithFlags(executable_handle *executable, mp_cuda_graph graph,
                                            unsigned long long flags)
 {
     ENTER(NEEDS_CONTEXT);
@@ -215,10 +296,10 @@ mp_cuda_result cuGraphLaunch(executable_handle executable, mp_cuda_stream handle
     return OK;
 }
 
-mp_cuda_result cuGraphDestroy(graph_handle graph)
+mp_cuda_result cuGraphDestroy(mp_cuda_graph graph)
 {
     ENTER(NEEDS_INIT);
-    free(graph->operations);
+    graph_clear(graph);
     free(graph);
     return OK;
 }
@@ -226,7 +307,7 @@ mp_cuda_result cuGraphDestroy(graph_handle graph)
 mp_cuda_result cuGraphExecDestroy(executable_handle executable)
 {
     ENTER(NEEDS_INIT);
-    free(executable->operations);
+    graph_clear(executable);
     free(executable);
     return OK;
 }

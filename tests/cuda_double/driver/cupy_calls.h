@@ -4,17 +4,16 @@
 
 #include "device/cuda_driver.h"
 
-typedef struct graph *graph_handle;
-typedef struct graph *executable_handle;
+typedef mp_cuda_graph executable_handle;
 
 #define CUPY_ONLY_CALLS(X)                                                                   \
     X(cuCtxSetCurrent, , (mp_cuda_context context))                                          \
     X(cuStreamBeginCapture, _v2, (mp_cuda_stream stream, mp_cuda_capture_mode mode))         \
-    X(cuStreamEndCapture, , (mp_cuda_stream stream, graph_handle *graph))                    \
+    X(cuStreamEndCapture, , (mp_cuda_stream stream, mp_cuda_graph *graph))                   \
     X(cuGraphInstantiateWithFlags, ,                                                         \
-      (executable_handle *executable, graph_handle graph, unsigned long long flags))         \
+      (executable_handle *executable, mp_cuda_graph graph, unsigned long long flags))        \
     X(cuGraphLaunch, , (executable_handle executable, mp_cuda_stream stream))                \
-    X(cuGraphDestroy, , (graph_handle graph))                                                \
+    X(cuGraphDestroy, , (mp_cuda_graph graph))                                               \
     X(cuGraphExecDestroy, , (executable_handle executable))
 
 #endif

@@ -7,6 +7,7 @@
 
 /* Attributes that CuPy asks for before it compiles a kernel. */
 enum { COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76 };
+enum { MEMORY_POOLS_SUPPORTED = 115 };
 
 Device devices[MAX_DEVICES];
 
@@ -85,6 +86,7 @@ mp_cuda_result cuDeviceGetAttribute(int *value, mp_cuda_device_attribute which,
     TRY(check_ordinal(device));
     switch ((int)which) {
     case MP_CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case MEMORY_POOLS_SUPPORTED:
     case MP_CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
         *value = 1;
         return OK;

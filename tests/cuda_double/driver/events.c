@@ -75,6 +75,20 @@ mp_cuda_result cuEventRecord(mp_cuda_event handle, mp_cuda_stream stream_handle)
     return OK;
 }
 
+mp_cuda_result cuCtxRecordEvent(mp_cuda_context context, mp_cuda_event handle)
+{
+    ENTER(NEEDS_INIT);
+    Event *event;
+    TRY(event_find(handle, &event));
+    REQUIRE(settings.version >= MP_CUDA_NEWER_VERSION, NOT_SUPPORTED, "the driver is too old");
+    REQUIRE(event->device == (Device *)context, INVALID_HANDLE, "the event has another context");
+    TRY(capture_check_device_idle(event->device));
+    event->capture = NULL;
+    event->mark = queue_mark_device(event->device);
+    event->polls = 0;
+    return OK;
+}
+
 static bool waits_are_ignored;
 
 EXPORT void double_ignore_event_waits(bool ignored)

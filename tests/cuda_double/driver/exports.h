@@ -13,6 +13,7 @@
 
 #define DECLARE(name, suffix, parameters) EXPORT mp_cuda_result name##suffix parameters;
 MP_CUDA_CALLS(DECLARE)
+MP_CUDA_NEWER_CALLS(DECLARE)
 CUPY_ONLY_CALLS(DECLARE)
 #undef DECLARE
 

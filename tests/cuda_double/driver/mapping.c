@@ -3,6 +3,8 @@
 
 #include "model.h"
 
+#define MOST_PEERS 8
+
 static RegionSet reservations;
 
 /* Unreleased physical memory. Its handle is a start in this separate, made-up address space, and
@@ -175,6 +177,11 @@ static mp_cuda_result set_access(Region *region, mp_cuda_access access)
     unsigned char *granted = &region->access[access.location.id];
     REQUIRE(!region->pending || access.flags >= *granted, INVALID_VALUE,
             "pending work still uses the memory at %#llx", region->start);
+    int others = 0;
+    for (int ordinal = 0; ordinal < settings.device_count; ordinal++)
+        others += ordinal != region->device->ordinal &&
+                  (ordinal == access.location.id ? access.flags : region->access[ordinal]);
+    REQUIRE(others <= MOST_PEERS, TOO_MANY_PEERS, "more than %d peers are given access", MOST_PEERS);
     *granted = (unsigned char)access.flags;
     return OK;
 }

@@ -21,7 +21,7 @@
 typedef struct {
     size_t device_bytes, granule;
     int device_count, version;
-    bool mapping, peers;
+    bool mapping, peers, integrated;
 } Settings;
 
 extern Settings settings;
@@ -148,6 +148,7 @@ struct Stream {
 
 void queue_submit(Stream *stream, Operation operation);
 Mark queue_mark(Stream *stream);
+Mark queue_mark_device(Device *device);
 bool queue_reached(Mark mark);
 bool queue_poll(Mark mark, unsigned *polls);
 void queue_run_to(Mark mark);

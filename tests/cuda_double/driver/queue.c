@@ -89,6 +89,17 @@ Mark queue_mark(Stream *stream)
     return end_of(stream);
 }
 
+/* The point after all that every stream of the device has been given. */
+Mark queue_mark_device(Device *device)
+{
+    Stream *joiner = zeroed(sizeof *joiner);
+    joiner->device = device;
+    for (Stream *other = busy; other; other = other->next_busy)
+        if (other->device == device)
+            append(joiner, (Operation){.kind = WAIT, .awaited = end_of(other)});
+    return end_of(joiner);
+}
+
 void queue_submit(Stream *stream, Operation operation)
 {
     queue_mark(stream);
@@ -102,9 +113,18 @@ bool queue_reached(Mark mark)
     return !mark.stream || mark.stream->completed >= mark.position;
 }
 
+/* Whether nothing is left before the mark but waits that are over. */
+static bool is_as_good_as_reached(Mark mark)
+{
+    while (!queue_reached(mark) && mark.stream->first->kind == WAIT &&
+           is_as_good_as_reached(mark.stream->first->awaited))
+        queue_run_to((Mark){mark.stream, mark.stream->completed + 1, 0});
+    return queue_reached(mark);
+}
+
 bool queue_poll(Mark mark, unsigned *polls)
 {
-    if (!queue_reached(mark) && ++*polls < POLLS_BEFORE_PROGRESS)
+    if (!is_as_good_as_reached(mark) && ++*polls < POLLS_BEFORE_PROGRESS)
         return false;
     *polls = 0;
     queue_run_to(mark);

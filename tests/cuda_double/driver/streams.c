@@ -99,6 +99,9 @@ mp_cuda_result cuStreamGetId(mp_cuda_stream handle, unsigned long long *id)
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
+    if (stream->capture) /* Nothing promises that this is allowed. */
+        return capture_conflict(stream->capture, MP_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                                "the stream is being captured");
     *id = stream->id;
     return OK;
 }

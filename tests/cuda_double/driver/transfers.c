@@ -57,7 +57,13 @@ static mp_cuda_result check_range(mp_cuda_address address, size_t size, const De
     return OK;
 }
 
-/* A fill runs on the stream's device. A copy can go through the host, so needs no peer access. */
+static const Device *device_of(mp_cuda_address address)
+{
+    return place_of(address) == DEVICE ? region_find(&memory, address, 1)->device : NULL;
+}
+
+/* A fill runs on the stream's device. A copy between devices can go through the host if the memory
+ * is plain, but mapped memory is reached only by devices that were given access. */
 mp_cuda_result transfer_check(const Operation *operation, const Device *device)
 {
     const int read = MP_CU_MEM_ACCESS_FLAGS_PROT_READ;
@@ -68,6 +74,11 @@ mp_cuda_result transfer_check(const Operation *operation, const Device *device)
     } else if (operation->kind == COPY) {
         TRY(check_range(operation->target, operation->size, NULL, write));
         TRY(check_range(operation->source, operation->size, NULL, read));
+        const Device *to = device_of(operation->target), *from = device_of(operation->source);
+        if (to && from && to != from) {
+            TRY(check_range(operation->target, operation->size, from, write));
+            TRY(check_range(operation->source, operation->size, to, read));
+        }
     }
     return OK;
 }
