@@ -216,7 +216,9 @@ typedef struct {
 
 /* These came with CUDA 12.5, and are NULL in the table of an older driver. */
 #define MP_CUDA_NEWER_VERSION 12050
-#define MP_CUDA_NEWER_CALLS(X) X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event))
+#define MP_CUDA_NEWER_CALLS(X)                                                                     \
+    X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event))                          \
+    X(cuCtxWaitEvent, , (mp_cuda_context context, mp_cuda_event event))
 
 typedef struct {
     int version;      /* 1000 * major + 10 * minor */

@@ -137,9 +137,9 @@ static bool order_by_event(const mp_cuda *device, mp_cuda_stream waiter, mp_cuda
 bool mp_cuda_order(const mp_backend *backend, const mp_stream *waiter, const mp_stream *producer) {
     const mp_cuda *device = (const mp_cuda *)backend;
     if (waiter->kind == MP_STREAM_CAPTURED || mp_cuda_driver_lost_to_fork()) return false;
-    if (waiter->kind == MP_STREAM_BORROWED) return mp_cuda_wait_for_devices();
-    if (producer->kind == MP_STREAM_BORROWED || producer->kind == MP_STREAM_CAPTURED)
-        return mp_cuda_follow_devices(device, lasting_handle(waiter)) || mp_cuda_wait_for_devices();
+    if (waiter->kind == MP_STREAM_BORROWED || producer->kind == MP_STREAM_BORROWED ||
+        producer->kind == MP_STREAM_CAPTURED)
+        return mp_cuda_barrier(device) || mp_cuda_wait_for_devices();
     mp_cuda_hold_off_captures();
     bool ordered =
         MP_CUDA_IN_CONTEXT(device, order_by_event(device, lasting_handle(waiter), lasting_handle(producer)));

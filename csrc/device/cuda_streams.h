@@ -38,7 +38,7 @@ bool mp_cuda_describe_stream(const mp_backend *backend, void *handle, bool captu
 bool mp_cuda_graph_is_alive(uint64_t graph);
 
 /* Makes later work on `waiter` wait for what `producer` has been given so far. Where a handle is
- * borrowed, the host may have to wait instead. False if it would spoil a capture. */
+ * borrowed, all streams wait instead, or the host. False if it would spoil a capture. */
 bool mp_cuda_order(const mp_backend *backend, const mp_stream *waiter, const mp_stream *producer);
 
 #endif

@@ -42,7 +42,7 @@ void mp_cuda_retry_postponed(void) {
 }
 
 void mp_cuda_capture_ended(void) {
-    if (!mp_cuda_driver_lost_to_fork() && !--captures) mp_cuda_retry_postponed();
+    if (!mp_cuda_driver_lost_to_fork()) captures--;
 }
 
 void mp_cuda_after_devices(mp_cuda_action action, const mp_cuda *device, void *argument) {
@@ -130,14 +130,15 @@ void mp_fence_clear(const mp_cuda *device, mp_fence *fence) {
     fence->count = 0;
 }
 
-bool mp_cuda_follow_devices(const mp_cuda *device, mp_cuda_stream waiter) {
+static bool wait_on_device(const mp_cuda *device, mp_fence *fence) {
+    for (unsigned i = 0; i < fence->count; i++)
+        if (!mp_cuda_succeeded(device->driver->cuCtxWaitEvent(device->context, fence->events[i]))) return false;
+    return true;
+}
+
+bool mp_cuda_barrier(const mp_cuda *device) {
     mp_fence fence = {0};
-    if (!mp_fence_record(&fence)) return false;
-    mp_cuda_hold_off_captures();
-    bool ordered = !captures;
-    for (unsigned i = 0; ordered && i < fence.count; i++)
-        ordered = MP_CUDA_CALL(device, cuStreamWaitEvent(waiter, fence.events[i], 0));
-    mp_cuda_allow_captures();
+    bool ordered = mp_fence_record(&fence) && visit_devices(wait_on_device, &fence);
     mp_fence_clear(device, &fence);
     return ordered;
 }

@@ -19,7 +19,7 @@ void mp_cuda_allow_captures(void);
 /* The host waits. */
 bool mp_cuda_wait_for_devices(void);
 /* Waits, and then calls `action`. If a capture forbids the wait, or `action` returns false, it is
- * postponed: it is tried again when captures end, and by mp_cuda_retry_postponed. */
+ * postponed: it is tried again by mp_cuda_retry_postponed. */
 typedef bool (*mp_cuda_action)(const mp_cuda *, void *argument);
 void mp_cuda_after_devices(mp_cuda_action action, const mp_cuda *device, void *argument);
 void mp_cuda_retry_postponed(void);
@@ -36,7 +36,7 @@ typedef struct {
 bool mp_fence_record(mp_fence *fence);
 bool mp_fence_is_passed(const mp_cuda *device, const mp_fence *fence, bool wait);
 void mp_fence_clear(const mp_cuda *device, mp_fence *fence);
-/* Makes a stream wait for a new fence. The host does not wait. */
-bool mp_cuda_follow_devices(const mp_cuda *device, mp_cuda_stream waiter);
+/* Puts all later work, on any stream, behind a new fence. The host does not wait. */
+bool mp_cuda_barrier(const mp_cuda *device);
 
 #endif

@@ -51,13 +51,13 @@ static void advance_fence(mp_heap *heap, bool wait) {
     }
 }
 
-/* A stream does so once. One that comes back for more works beside the others, not after them, and
- * would be made to wait for them on every turn. */
+/* Every stream waits, since a program may first write a new block on any. A stream does this once:
+ * one that comes back for more works beside the others, and would stall them on every turn. */
 static bool take_over_cache(mp_heap *heap, const mp_stream *stream) {
     device_heap *state = heap->state;
     for (int i = 0; i < REMEMBERED_HEIRS; i++)
         if (state->heirs[i] == stream->id) return false;
-    if (!mp_cuda_follow_devices(device_of(heap), stream->handle)) return false;
+    if (!mp_cuda_barrier(device_of(heap))) return false;
     state->heirs[state->heir_count++ % REMEMBERED_HEIRS] = stream->id;
     mp_owners_transfer(&heap->space, MP_OF_STREAMS, stream->id);
     return true;

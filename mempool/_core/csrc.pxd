@@ -52,6 +52,7 @@ cdef extern from "device/cuda_streams.h" nogil:
 cdef extern from "device/cuda_waits.h" nogil:
     void mp_cuda_capture_begins()
     void mp_cuda_capture_ended()
+    void mp_cuda_retry_postponed()
     bint mp_cuda_has_announced_capture()
     void mp_cuda_deallocate_when_idle(const mp_backend *, void *block)
 

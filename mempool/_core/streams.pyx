@@ -89,13 +89,18 @@ def change_type(instance, type subclass not None):
 cdef class CaptureNotice:
     """While one exists, nothing waits for a whole device, which would spoil a graph capture."""
 
-    def __cinit__(self):
+    cdef bint lasts_as_long_as_capture
+
+    def __cinit__(self, *, bint whole_capture=False):
+        self.lasts_as_long_as_capture = whole_capture
         with nogil:
             mp_cuda_capture_begins()
 
     def __dealloc__(self):
         with nogil:
             mp_cuda_capture_ended()
+            if self.lasts_as_long_as_capture:
+                mp_cuda_retry_postponed()
 
 
 # Hidden from the collector, which would otherwise finalise a stream in the same cycle as a

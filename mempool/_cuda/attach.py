@@ -76,7 +76,7 @@ def _beginning(begin_capture: _Method) -> _Method:
         for pool in pools_of("cuda"):
             _core.settle(pool)
         try:
-            notices[key] = _core.CaptureNotice()
+            notices[key] = _core.CaptureNotice(whole_capture=True)
             return begin_capture(self, *args, **kwargs)
         except BaseException as error:  # An interrupt may have come after it began.
             if isinstance(error, Exception) or not self.is_capturing():

@@ -6,21 +6,26 @@ CuPy allocated before, and are CuPy's pools again in all but freeing once we are
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 from cupy.cuda import MemoryPool, PinnedMemoryPool
 
 from mempool import _core
 from mempool._cuda import pools_of
-from mempool._pool import Pool, default_pool
-
-# While installed: the functions that CuPy allocates "cuda" and "pinned" memory with.
-installed: dict[str, Callable[[int], Any]] = {}
 
 
-def _installed_pool(kind: str) -> Pool | None:
-    return default_pool(kind) if kind in installed else None
+class Installation(NamedTuple):
+    malloc: Callable[[int], Any]  # what CuPy was given
+    find_pool: Callable[[], Any]  # the current device's mempool.Pool
+
+
+installed: dict[str, Installation] = {}  # for "cuda" and "pinned"
+
+
+def _installed_pool(kind: str) -> Any:
+    installation = installed.get(kind)
+    return installation and installation.find_pool()
 
 
 def _sum_of_both(base: type, kind: str, name: str) -> Callable[[Any], int]:
@@ -43,7 +48,7 @@ class DefaultMemoryPool(MemoryPool):  # type: ignore[misc]
     # The very function that CuPy was given, since programs compare it with get_allocator().
     @property
     def malloc(self) -> Any:
-        return installed.get("cuda") or super().malloc
+        return installed["cuda"].malloc if installed else super().malloc
 
     def free_all_blocks(self, stream: object = None) -> None:
         super().free_all_blocks(stream)
@@ -70,7 +75,7 @@ class DefaultPinnedMemoryPool(PinnedMemoryPool):  # type: ignore[misc]
 
     @property
     def malloc(self) -> Any:
-        return installed.get("pinned") or super().malloc
+        return installed["pinned"].malloc if installed else super().malloc
 
     def free_all_blocks(self) -> None:
         super().free_all_blocks()

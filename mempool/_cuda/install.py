@@ -10,7 +10,7 @@ from mempool import _core
 from mempool._core.scopes import call_outside_cupy_scopes
 from mempool._cuda import cupy_pools
 from mempool._cuda.attach import attach_to_cupy
-from mempool._cuda.cupy_pools import installed
+from mempool._cuda.cupy_pools import Installation, installed
 from mempool._cuda.staging import allocate_pinned
 from mempool._pool import default_pool
 
@@ -21,7 +21,7 @@ def install_in_cupy(limit: int | None) -> None:
     """`limit`, if given, is for each device. Otherwise one set on CuPy's pool carries over."""
     attach_to_cupy()
     current = call_outside_cupy_scopes(cupy.cuda.get_allocator)
-    if limit is None and current is installed.get("cuda"):
+    if limit is None and installed and current is installed["cuda"].malloc:
         return
     limited: set[int] = set()
 
@@ -37,9 +37,12 @@ def install_in_cupy(limit: int | None) -> None:
         find_pool(ordinal)
     if not _displaced:
         _displaced.append(current)
-    installed.update(cuda=_core.CupyAllocator(find_pool).malloc, pinned=_allocate_staging)
+    installed.update(
+        cuda=Installation(_core.CupyAllocator(find_pool).malloc, lambda: default_pool("cuda")),
+        pinned=Installation(_allocate_staging, lambda: default_pool("pinned")),
+    )
     cupy.cuda.set_pinned_memory_allocator(_allocate_staging)
-    call_outside_cupy_scopes(cupy.cuda.set_allocator, installed["cuda"])
+    call_outside_cupy_scopes(cupy.cuda.set_allocator, installed["cuda"].malloc)
     # What CuPy's own pools have cached could never be used again.
     for ordinal in opened:
         cupy_pools.free_cupys_cache(ordinal)

@@ -18,7 +18,7 @@ SIZES = [1, 700, 70_000, 1 << 20, 3 << 20, 8 << 20, 8 << 20, 21 << 20]
 class Item:
     array: cupy.ndarray
     byte: int
-    home: int  # the stream that made it, and alone writes it
+    home: int  # the one stream that writes it
     readers: set[int] = field(default_factory=set)
 
 
@@ -39,13 +39,13 @@ class Program:
         if hasattr(cupy.cuda.Stream, "from_external"):
             self.streams[-1] = cupy.cuda.Stream.from_external(Foreign(self.owned[-1]))
         self.debts = [set() for _ in self.streams]  # readers of what each stream has dropped
-        self.items, self.graphs, self.wrong, self.checked = [], [], [], 0
+        self.items, self.graphs, self.wrong = [], [], []
 
     def run(self, steps):
         actions = {
             self.make: 8, self.copy: 8, self.drop: 14, self.check: 3, self.upload: 2,
             self.capture: 1, self.launch: 2, self.drop_graph: 0.5, self.trim: 0.3,
-            self.renew_stream: 0.5,
+            self.renew_stream: 0.5, self.make_elsewhere: 2,
         }  # fmt: skip
         with ThreadPoolExecutor(1) as self.other_thread:
             for action in self.random.choices(list(actions), list(actions.values()), k=steps):
@@ -79,6 +79,14 @@ class Program:
         item = self.new(home, self.random.choice(SIZES), self.random.randrange(200))
         item.array.data.memset_async(item.byte, item.array.size, self.streams[home])
 
+    def make_elsewhere(self):
+        """A stream that has freed nothing gets new memory from CuPy, which any stream may write."""
+        home, size = self.pick_stream(), self.random.choice(SIZES)
+        with cupy.cuda.Stream(non_blocking=True) as unused:
+            self.owned.append(unused)
+            self.items.append(Item(cupy.empty(size, "uint8"), 222, home))
+        self.items[-1].array.data.memset_async(222, size, self.streams[home])
+
     def copy(self):
         if not self.items:
             return
@@ -101,7 +109,7 @@ class Program:
             self.debts[item.home] |= item.readers - {item.home}
 
     def verify(self, item):
-        size, self.checked = item.array.size, self.checked + 1
+        size = item.array.size
         with self.streams[item.home]:
             for start in {0, size // 2, size - 1}:
                 if (found := item.array[start : start + 1].get()[0]) != item.byte:

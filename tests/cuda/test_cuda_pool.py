@@ -396,6 +396,23 @@ def test_pinned_arrays(run_cuda):
     run_cuda(script)
 
 
+def test_pinned_arrays_grow_without_the_gil_beside_a_subinterpreter(run_cuda):
+    module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    pytest.importorskip(module)
+
+    def script(module):
+        import numpy as np
+
+        import mempool
+
+        interpreter = __import__(module).create()
+        with mempool.Pool("pinned"):
+            assert np.fromstring("1 " * 50_000, sep=" ").sum() == 50_000
+        __import__(module).destroy(interpreter)
+
+    run_cuda(script, module)
+
+
 def test_a_forked_child_leaves_the_device_alone(run_cuda):
     def script():
         import os

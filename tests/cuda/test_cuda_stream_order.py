@@ -112,7 +112,7 @@ def test_streams_that_work_side_by_side_do_not_wait_for_each_other(run_on_double
             for stream in streams:
                 with stream:
                     arrays.append(cupy.zeros(32 << 20, "uint8"))
-        assert not cuda_double.calls()["cuStreamWaitEvent"]
+        assert not any("Wait" in name for name in cuda_double.calls())
 
     run_on_double(script)
 
@@ -213,7 +213,7 @@ def test_streams_that_take_turns_for_good_stop_waiting_for_each_other(run_on_dou
         for stream in streams * 20:
             with stream:
                 cupy.zeros(32 << 20, "uint8")
-        assert cuda_double.calls()["cuStreamWaitEvent"] <= 2
+        assert cuda_double.calls()["cuCtxWaitEvent"] == 2
 
     run_on_double(script)
 

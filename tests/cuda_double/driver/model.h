@@ -60,6 +60,7 @@ __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result er
 typedef struct {
     int ordinal, retained;
     size_t used_bytes;
+    struct Stream *barrier;         /* Holds the waits of cuCtxWaitEvent, which all streams follow. */
     bool peer_enabled[MAX_DEVICES]; /* Only remembered: copies work without it. */
 } Device;
 
@@ -138,6 +139,7 @@ struct Stream {
     Operation *first, *last;
     uint64_t submitted, completed;
     uint64_t seen_by_legacy, seen_of_legacy; /* Implicit waits already queued. */
+    uint64_t seen_of_barrier;
     double clock;                            /* Milliseconds. */
     unsigned polls;
     Stream *next_busy;
@@ -149,6 +151,7 @@ struct Stream {
 void queue_submit(Stream *stream, Operation operation);
 Mark queue_mark(Stream *stream);
 Mark queue_mark_device(Device *device);
+void queue_add_barrier(Device *device, Mark awaited);
 bool queue_reached(Mark mark);
 bool queue_poll(Mark mark, unsigned *polls);
 void queue_run_to(Mark mark);

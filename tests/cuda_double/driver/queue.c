@@ -86,6 +86,8 @@ Mark queue_mark(Stream *stream)
     clock_gettime(CLOCK_MONOTONIC, &now);
     advance_clock(stream, now.tv_sec * 1e3 + now.tv_nsec / 1e6);
     order_with_legacy(stream);
+    if (stream->device->barrier)
+        wait_once(stream, stream->device->barrier, &stream->seen_of_barrier);
     return end_of(stream);
 }
 
@@ -98,6 +100,15 @@ Mark queue_mark_device(Device *device)
         if (other->device == device)
             append(joiner, (Operation){.kind = WAIT, .awaited = end_of(other)});
     return end_of(joiner);
+}
+
+void queue_add_barrier(Device *device, Mark awaited)
+{
+    if (!device->barrier) {
+        device->barrier = zeroed(sizeof *device->barrier);
+        device->barrier->device = device;
+    }
+    append(device->barrier, (Operation){.kind = WAIT, .awaited = awaited});
 }
 
 void queue_submit(Stream *stream, Operation operation)

@@ -52,7 +52,7 @@ def failing(
 
 @contextlib.contextmanager
 def ignoring_event_waits() -> Iterator[None]:
-    """Makes cuStreamWaitEvent do nothing, to prove that a test depends on it."""
+    """Makes streams and contexts wait for no event, to prove that a test depends on it."""
     _library.double_ignore_event_waits(True)
     try:
         yield
