@@ -11,6 +11,7 @@ from pathlib import Path
 
 RESULTS = Path(__file__).resolve().parent / "results"
 GLIBC_TUNING = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"
+GLIBC_HOARDING = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736"
 # Each peer's library, and the Debian package that has it.
 PRELOADED = {
     "mimalloc": ("mimalloc", "libmimalloc2.0"),
@@ -49,7 +50,10 @@ MEMPOOL = Contender("mempool", launcher=("-m", "mempool", "run"))
 
 def peers() -> list[Contender]:
     """Return the peers that this machine has, and say which it lacks."""
-    found = [Contender("glibc", {"GLIBC_TUNABLES": GLIBC_TUNING})]
+    found = [
+        Contender("glibc-tuned", {"GLIBC_TUNABLES": GLIBC_TUNING}),
+        Contender("glibc-hoard", {"GLIBC_TUNABLES": GLIBC_HOARDING}),
+    ]
     for name, (library, package) in PRELOADED.items():
         if path := ctypes.util.find_library(library):
             found.append(Contender(name, {"LD_PRELOAD": path}))

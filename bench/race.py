@@ -1,8 +1,8 @@
 """Races stock NumPy, tuned glibc, mimalloc, jemalloc, tcmalloc and mempool on whole programs.
 
-Every round runs each program once under each allocator, in a shuffled order. Figures are ratios
-to stock NumPy. Time is the best of the rounds, since other load only ever adds to it; memory and
-faults are medians. The speed-up by median time is given too.
+Every round runs each program once under each allocator, in a shuffled order. A machine's speed
+drifts, and the best of several runs rewards luck, so a speed-up is the median over rounds of stock's
+time in that round divided by the allocator's. Memory and faults are ratios of medians.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def race(
 ) -> dict[str, dict[str, list[Sample]]]:
     samples: dict[str, dict[str, list[Sample]]] = {}
     shuffle = random.Random(0)
-    with tqdm(total=len(workloads) * rounds, unit="round") as progress:
+    with tqdm(total=len(workloads) * rounds, unit="round", disable=None) as progress:
         for workload in workloads:
             progress.set_description(workload.stem)
             # This run also warms the file cache.
@@ -65,16 +65,24 @@ def race(
     return samples
 
 
-def ratios_to_stock(
-    samples: dict[str, dict[str, list[Sample]]], measure: str, by_median: bool = False
-) -> Ratios:
-    summarise = min if measure == "seconds" and not by_median else statistics.median
-    power = -1 if measure == "seconds" else 1
-    ratios: Ratios = {}
-    for workload, runs in samples.items():
-        figures = {name: summarise([run[measure] for run in runs[name]]) for name in runs}
-        stock = figures.pop(STOCK.name)
-        ratios[workload] = {name: (figure / stock) ** power for name, figure in figures.items()}
+def ratio(runs: list[Sample], stock: list[Sample], measure: str) -> float:
+    if measure == "seconds":  # A hopeless allocator has fewer runs.
+        return statistics.median(
+            s[measure] / run[measure] for s, run in zip(stock, runs, strict=False)
+        )
+    ours, theirs = (statistics.median(run[measure] for run in side) for side in (runs, stock))
+    return ours / theirs
+
+
+def ratios_to_stock(samples: dict[str, dict[str, list[Sample]]], measure: str) -> Ratios:
+    ratios = {
+        workload: {
+            name: ratio(runs[name], runs[STOCK.name], measure)
+            for name in runs
+            if name != STOCK.name
+        }
+        for workload, runs in samples.items()
+    }
     rows = list(ratios.values())
     worst = min if measure == "seconds" else max
     ratios["geometric mean"] = {
@@ -134,12 +142,8 @@ def main() -> int:
         parser.error("no workload ran")
 
     tables = {measure: ratios_to_stock(samples, measure) for measure in MEASURES}
-    by_median = ratios_to_stock(samples, "seconds", by_median=True)["geometric mean"]
     for measure, ratios in tables.items():
-        shown = (
-            ratios | {"geometric mean, by medians": by_median} if measure == "seconds" else ratios
-        )
-        rows = [[row, *(f"{value:.2f}" for value in shown[row].values())] for row in shown]
+        rows = [[row, *(f"{value:.2f}" for value in ratios[row].values())] for row in ratios]
         print_table([MEASURES[measure], *ratios["worst"]], rows)
     options.out.mkdir(parents=True, exist_ok=True)
     record = {"machine": describe_machine(), "ratios": tables, "samples": samples}
@@ -147,12 +151,13 @@ def main() -> int:
     draw(tables, options.out / "race.png")
     print(f"Wrote race.json and race.png in {options.out}")
 
+    # PyTorch sums in an order that depends on alignment, so its last digits differ.
     wrong = {
         f"{workload} under {name}"
         for workload, runs in samples.items()
         for name in runs
         for run in runs[name]
-        if not math.isclose(run["checksum"], runs[STOCK.name][0]["checksum"], rel_tol=1e-12)
+        if not math.isclose(run["checksum"], runs[STOCK.name][0]["checksum"], rel_tol=1e-5)
     }
     print(f"Checksums differ: {', '.join(sorted(wrong))}" if wrong else "All checksums agree.")
     return 1 if wrong else 0

@@ -91,7 +91,7 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     size_t length = end - block->range.start, old_peak = heap->peak_used;
     mp_range fresh = {0, 0};
     mp_loans_end(&host->loans, block);
-    mp_paging_forget(&host->paging, block);
+    mp_paging_drop_sample(&host->paging, block);
     if (size < block->requested) {
         mp_poison((char *)block->address + size, block->requested - size);
         if (end < block->range.end) shrink(heap, block, end);

@@ -3,6 +3,8 @@
 #include "core/backend.h"
 #include "host/probe.h"
 
+#define MOST_PILED_UP (16 * MP_MIB)
+
 enum { MOST_DECLINED = 1024 };
 
 static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
@@ -12,6 +14,7 @@ static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
 static void close_loan(mp_loans *loans, mp_extent *block) {
     mp_list_remove(list_of(loans, block), &block->in_loans);
     loans->exposed_bytes -= block->exposed;
+    if (!block->exposed) loans->secured_bytes -= mp_length(block->loan);
     loans->secured_count -= block->is_secured;
     block->marks &= 0xFF & ~MP_ON_LOAN;
     block->exposed = block->is_secured = 0;
@@ -29,18 +32,22 @@ static bool is_nearly_all(mp_probe probe, unsigned pieces) {
     return (unsigned)__builtin_popcount(pieces) >= probe.count - probe.count / 16;
 }
 
-/* Looks at the oldest exposed loans until there is room for `bytes` more, or one is unwritten. */
+/* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
+static bool close_oldest(mp_loans *loans, mp_list *list) {
+    mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
+    if (is_nearly_all(probe_of(oldest), mp_probe_live(probe_of(oldest)))) {
+        close_loan(loans, oldest);
+        return true;
+    }
+    mp_list_remove(list, &oldest->in_loans);
+    mp_list_append(list, &oldest->in_loans);
+    return false;
+}
+
 static bool make_room(mp_loans *loans, size_t bytes) {
     if (bytes > MP_MOST_EXPOSED) return false;
-    while (loans->exposed_bytes + bytes > MP_MOST_EXPOSED) {
-        mp_extent *oldest = MP_ITEM(loans->exposed.first, mp_extent, in_loans);
-        if (!is_nearly_all(probe_of(oldest), mp_probe_live(probe_of(oldest)))) {
-            mp_list_remove(&loans->exposed, &oldest->in_loans);
-            mp_list_append(&loans->exposed, &oldest->in_loans);
-            return false;
-        }
-        close_loan(loans, oldest);
-    }
+    while (loans->exposed_bytes + bytes > MP_MOST_EXPOSED)
+        if (!close_oldest(loans, &loans->exposed)) return false;
     return true;
 }
 
@@ -61,16 +68,19 @@ mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_ran
     block->loan = range;
     block->marks |= (uint16_t)(MP_ON_LOAN | loans->now << 8);
     loans->exposed_bytes += block->exposed = (uint32_t)warm;
+    if (!warm) loans->secured_bytes += mp_length(range);
     loans->secured_count += block->is_secured = mp_length(lazy);
     mp_list_append(list_of(loans, block), &block->in_loans);
     mp_probe_clear(probe_of(block), zeros);
     return lazy;
 }
 
-bool mp_loans_decline(mp_loans *loans) {
-    if (!loans->to_decline) return false;
-    loans->to_decline--;
-    return true;
+bool mp_loans_decline(mp_loans *loans, size_t size) {
+    if (size > MP_MOST_EXPOSED && loans->to_decline) {
+        loans->to_decline--;
+        return true;
+    }
+    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(loans, &loans->secured);
 }
 
 static void declare_default(mp_loans *loans, mp_extent *block) {
@@ -85,7 +95,7 @@ static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
     for (int list = 0; list < 2; list++) {
         MP_FOR_EACH(mp_extent, block, lists[list], in_loans) {
             if (block->is_secured && (uint8_t)(loans->now - (block->marks >> 8)) >= least_age) return block;
-            if (lists[list] == &loans->secured) break; /* the rest are younger */
+            if (lists[list] == &loans->secured) break; /* the rest are younger, or will come round */
         }
     }
     return NULL;

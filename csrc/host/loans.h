@@ -4,8 +4,8 @@
  * and the pool gives it resident ones, those are a loan. The loan ends when the block is freed, or
  * is seen to be written. A few MiB may be out on trust: they are "exposed". Any more are "secured":
  * freed lazily as they are handed out, so that the kernel can later take back just the pages that
- * are still unwritten. A block that leaves a large loan unwritten is in default, and for a while
- * large blocks get no warm pages. */
+ * are still unwritten. Taking pages back is dearer than never lending them, so loans are declined
+ * while unwritten ones pile up, and large ones for a while after a large one is in default. */
 #ifndef MP_LOANS_H
 #define MP_LOANS_H
 
@@ -26,7 +26,8 @@ enum {
 /* All zeros is the start. */
 typedef struct {
     mp_list exposed, secured; /* oldest first; a loan that is both is in the first */
-    size_t exposed_bytes, secured_count;
+    size_t exposed_bytes, secured_bytes; /* of each list */
+    size_t secured_count;                /* in both */
     unsigned defaults, to_decline;
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
@@ -35,8 +36,8 @@ typedef struct {
  * lazily, or else discarded, before the block is used. */
 mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_range zeros);
 void mp_loans_end(mp_loans *loans, mp_extent *block);
-/* Whether a request larger than MP_MOST_EXPOSED is to be refused warm pages. */
-bool mp_loans_decline(mp_loans *loans);
+/* Whether a request is to be refused warm pages. */
+bool mp_loans_decline(mp_loans *loans, size_t size);
 
 /* Runs of pages for mp_os_reclaim, which is safe whatever has become of their block meanwhile. */
 typedef struct {

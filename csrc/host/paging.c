@@ -7,7 +7,7 @@
 #define NUMPY_HUGE_SIZE (4 * MP_MIB)  /* NumPy asks for huge pages from here up */
 #define SAMPLE_SPACING (256 * MP_KIB) /* a sample costs a system call */
 
-enum { SAMPLED_PIECES = 4, MOST_CONFIDENCE = 4, MOST_WRONG_GUESSES = 64 };
+enum { SAMPLED_PIECES = 4, MOST_CONFIDENCE = 4, MOST_DOUBLINGS = 10 };
 
 static void gain_confidence(mp_paging *paging, const mp_extent *dense) {
     size_t *largest = &paging->largest_dense[!!(dense->marks & MP_ZEROED)];
@@ -15,8 +15,10 @@ static void gain_confidence(mp_paging *paging, const mp_extent *dense) {
     if (++paging->confidence > MOST_CONFIDENCE) paging->confidence = MOST_CONFIDENCE;
 }
 
-/* Each wrong guess costs more confidence than the last, so that a program that mixes dense and
- * sparse blocks wastes an ever smaller share. */
+/* Each wrong guess that is still live doubles the cost of the next, so that a program that keeps
+ * sparse blocks among dense ones wastes an ever smaller share. */
+static int penalty(const mp_paging *paging) { return 4 << mp_min(paging->wrong_guesses, MOST_DOUBLINGS); }
+
 static void probe_sample(mp_paging *paging) {
     mp_extent *sample = paging->sample;
     mp_probe probe = mp_probe_of(mp_bytes_of(sample), SAMPLED_PIECES);
@@ -26,13 +28,18 @@ static void probe_sample(mp_paging *paging) {
         gain_confidence(paging, sample);
     } else if (paging->sample_speculated) {
         sample->marks |= MP_GUESSED_WRONG;
-        paging->confidence -= 2 + paging->wrong_guesses;
-        if (paging->wrong_guesses < MOST_WRONG_GUESSES) paging->wrong_guesses++;
+        paging->confidence -= penalty(paging);
+        paging->wrong_guesses++;
     }
 }
 
-void mp_paging_forget(mp_paging *paging, mp_extent *block) {
+void mp_paging_drop_sample(mp_paging *paging, mp_extent *block) {
     if (block == paging->sample) probe_sample(paging);
+}
+
+void mp_paging_forget(mp_paging *paging, mp_extent *block) {
+    mp_paging_drop_sample(paging, block);
+    paging->wrong_guesses -= !!(block->marks & MP_GUESSED_WRONG);
 }
 
 void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block) {
@@ -42,8 +49,7 @@ void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block) {
 
 /* A sample may have been probed before the program came to write it. */
 void mp_paging_saw_dense(mp_paging *paging, mp_extent *block) {
-    if (block->marks & MP_GUESSED_WRONG && paging->wrong_guesses)
-        paging->confidence += 2 + --paging->wrong_guesses;
+    if (block->marks & MP_GUESSED_WRONG) paging->confidence += penalty(paging);
     gain_confidence(paging, block);
 }
 

@@ -12,7 +12,7 @@
 /* All zeros is the start. */
 typedef struct {
     int confidence; /* speculate while positive */
-    int wrong_guesses;
+    unsigned wrong_guesses; /* that are live */
     mp_extent *sample; /* the live block that will be probed next */
     bool sample_speculated;
     size_t growth_since_sample;
@@ -30,7 +30,8 @@ bool mp_paging_suits_growth(const mp_paging *paging, size_t size);
 /* Gives the advice, unless the program wants none given. */
 void mp_paging_set(mp_range pages, bool huge);
 
-/* Called as a block is freed or resized. */
+/* Called as a block is resized, and as it is freed. */
+void mp_paging_drop_sample(mp_paging *paging, mp_extent *block);
 void mp_paging_forget(mp_paging *paging, mp_extent *block);
 /* Called for a freed block that turns out to be filled, or mostly unwritten. */
 void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block);

@@ -77,6 +77,16 @@ static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bo
     return mp_space_prepare(&heap->space) ? take_vacant(heap, shape, demand, false) : (mp_block){0};
 }
 
+/* For a block that malloc would have given untouched pages. */
+static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand) {
+    mp_host_heap *host = mp_host_of(heap);
+    if (!mp_has_own_pages(heap, demand->size)) return false;
+    if (!MP_OS_LINUX && demand->grown) return true; /* its room to spare must cost nothing */
+    /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
+    if (demand->zeroed && demand->size > mp_max(MP_MOST_EXPOSED, 2 * host->paging.largest_dense[true])) return true;
+    return mp_loans_decline(&host->loans, demand->size);
+}
+
 mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
@@ -84,12 +94,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_shape shape = shape_of(heap, demand, &offset);
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
     mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
-    /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
-    bool cold = stock < MP_WOULD_REUSE && mp_has_own_pages(heap, demand->size) && demand->size > MP_MOST_EXPOSED &&
-                ((demand->zeroed && demand->size > 2 * host->paging.largest_dense[true]) ||
-                 mp_loans_decline(&host->loans));
-    cold |= !MP_OS_LINUX && demand->grown && mp_has_own_pages(heap, demand->size);
-    mp_block made = place(heap, shape, demand, cold);
+    mp_block made = place(heap, shape, demand, stock < MP_WOULD_REUSE && wants_cold_pages(heap, demand));
     mp_extent *block = made.extent;
     if (!block) return made;
 

@@ -1,0 +1,87 @@
+"""Compares peak RSS, idle RSS and time with stock Python's, on programs that tempt a pool to hoard.
+
+The rule is 1.10 times stock's memory plus 16 MiB, and 1.25 times its time plus 0.1 s. A figure's
+score is its share of that allowance, so 1 is the limit. Figures are medians of the rounds.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from contenders import MEMPOOL, STOCK, Contender, print_table
+from footprint_program import phases
+from tqdm import tqdm
+
+HERE = Path(__file__).resolve().parent
+ALLOWED = {"peak": (1.10, 16), "idle": (1.10, 16), "seconds": (1.25, 0.1)}
+MEASURE = """
+import json, runpy, sys, time
+run = runpy.run_path(sys.argv[1])["run"]
+start = time.perf_counter()
+held = run(*map(int, sys.argv[2:]))
+seconds = time.perf_counter() - start
+print(flush=True)
+time.sleep(5)
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+peak, idle = (int(status[field].split()[0]) / 1024 for field in ("VmHWM", "VmRSS"))
+print(json.dumps({"peak": peak, "idle": idle, "seconds": seconds}))
+"""
+
+
+def start(contender: Contender, program: list[str]) -> subprocess.Popen[str]:
+    """Return once the program has come to its pause, which the next one need not wait for."""
+    process = contender.start("-c", MEASURE, *program)
+    assert process.stdout is not None
+    process.stdout.readline()
+    return process
+
+
+def finish(processes: list[subprocess.Popen[str]]) -> dict[str, float]:
+    runs = [json.loads(process.communicate()[0]) for process in processes]
+    return {figure: statistics.median(run[figure] for run in runs) for figure in ALLOWED}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs=2, metavar=("FIRST", "END"), help="generate")
+    parser.add_argument("--only", nargs="*", help="names or seeds")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    programs = {path.stem: [str(path)] for path in sorted(HERE.glob("footprint_cases/*.py"))}
+    if options.seeds:
+        generator = str(HERE / "footprint_program.py")
+        programs = {str(seed): [generator, str(seed)] for seed in range(*options.seeds)}
+    programs = {name: programs[name] for name in options.only or programs}
+
+    started = {}
+    for name, program in tqdm(programs.items(), unit="program", disable=None):
+        pairs = [(start(STOCK, program), start(MEMPOOL, program)) for _ in range(options.rounds)]
+        started[name] = list(zip(*pairs, strict=True))
+    rows, scores = [], {}
+    for name, sides in started.items():
+        stock, pooled = (finish(list(side)) for side in sides)
+        shares = {
+            key: pooled[key] / (ratio * stock[key] + slack)
+            for key, (ratio, slack) in ALLOWED.items()
+        }
+        scores[name] = max((share, figure) for figure, share in shares.items())
+        cells = [
+            f"{pooled[key]:.{digits}f} / {stock[key]:.{digits}f}"
+            for key, digits in zip(ALLOWED, (0, 0, 2), strict=True)
+        ]
+        rows.append([name, *cells, "{:.2f} {}".format(*scores[name])])
+    print_table(["mempool / stock", "Peak MiB", "Idle MiB", "Seconds", "Score"], rows)
+
+    worst = max(scores, key=scores.__getitem__)
+    over = [name for name, (score, _) in scores.items() if score > 1]
+    print(f"{len(scores) - len(over)} of {len(scores)} are within the rule. The worst is {worst}.")
+    for name in (over or [worst]) if options.seeds else []:
+        print(f"Seed {name}:", *phases(int(name)), sep="\n  ")
+    return 1 if over else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
