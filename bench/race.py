@@ -1,8 +1,8 @@
 """Races stock NumPy, tuned glibc, mimalloc, jemalloc, tcmalloc and mempool on whole programs.
 
 Every round runs each program once under each allocator, in a shuffled order. A machine's speed
-drifts, and the best of several runs rewards luck, so a speed-up is the median over rounds of stock's
-time in that round divided by the allocator's. Memory and faults are ratios of medians.
+drifts, and the best of several runs rewards luck, so a speed-up is the median over rounds of
+stock's time in that round divided by the allocator's. Memory and faults are ratios of medians.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Each turn frees a dense temporary and keeps an oversized output buffer with only its head filled."""
+"""Each turn frees a dense temporary and keeps an oversized buffer with only its head filled."""
 
 import numpy as np
 
