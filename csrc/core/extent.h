@@ -32,8 +32,9 @@ struct mp_extent {
             mp_heap *heap;
             void *address; /* as handed out, at or a little after the start */
             size_t requested;
-            mp_link in_loans; /* these three are the host's: see loans.h */
+            mp_link in_loans; /* the rest are the host's */
             mp_range loan;
+            size_t spare; /* bytes that are forecast to stay unwritten */
         };
     };
     union {

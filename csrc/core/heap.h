@@ -20,11 +20,6 @@ static inline size_t mp_heap_committed(const mp_heap *heap) {
     return heap->used + mp_heap_cached(heap);
 }
 
-static inline void mp_heap_count_use(mp_heap *heap, size_t bytes) {
-    heap->used += bytes;
-    heap->peak_used = mp_max(heap->peak_used, heap->used);
-}
-
 /* Makes a block of an extent that has just become live. */
 static inline mp_extent *mp_heap_adopt(mp_heap *heap, mp_extent *block, const mp_demand *demand) {
     block->heap = heap;
@@ -32,7 +27,9 @@ static inline mp_extent *mp_heap_adopt(mp_heap *heap, mp_extent *block, const mp
     block->requested = demand->size;
     block->is_native = demand->native;
     block->is_plain = block->is_sparse = false;
-    mp_heap_count_use(heap, mp_length(block->range));
+    block->spare = 0;
+    heap->used += mp_length(block->range);
+    heap->peak_used = mp_max(heap->peak_used, heap->used);
     return block;
 }
 

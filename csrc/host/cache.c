@@ -28,7 +28,7 @@ size_t mp_host_margin(const mp_heap *heap) {
 }
 
 static size_t over_budget(const mp_heap *heap) {
-    return mp_excess(mp_heap_committed(heap), heap->peak_used + mp_host_margin(heap));
+    return mp_excess(mp_host_needed(heap) + mp_heap_cached(heap), mp_host_of(heap)->peak + mp_host_margin(heap));
 }
 
 /* Moves up to `bytes` of idle granules to the start of `fresh`, and returns what stays fresh. */
@@ -73,22 +73,24 @@ static void recall_loans(mp_loans *loans, size_t bytes) {
 /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So each
  * time that the rule bites without a new peak, the margin widens, up to a bound: quickly if pages
  * were lost, slowly if they were only moved. */
-mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move) {
+mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
     mp_host_heap *host = mp_host_of(heap);
-    recall_loans(&host->loans, heap->peak_used - old_peak);
+    size_t rise = mp_excess(mp_host_needed(heap), host->peak);
+    host->peak += rise;
+    recall_loans(&host->loans, rise);
     size_t excess = over_budget(heap);
     if (!excess) return fresh;
     if (may_move) fresh = move_idle_granules(heap, fresh, excess);
     size_t released = mp_host_release(heap, over_budget(heap));
-    if (heap->peak_used == old_peak)
+    if (!rise)
         host->extra_margin =
-            mp_min(host->extra_margin + 2 * released + excess / 16, MP_LEAST_MARGIN + heap->peak_used / 16);
+            mp_min(host->extra_margin + 2 * released + excess / 16, MP_LEAST_MARGIN + host->peak / 16);
     return fresh;
 }
 
 void mp_host_forget_peak(mp_heap *heap) {
     mp_space_unreserve(&heap->space, mp_is_short_of_addresses(heap) ? SMALLEST_HOLE : SIZE_MAX);
-    heap->peak_used = mp_heap_committed(heap);
+    mp_host_of(heap)->peak = mp_host_needed(heap) + mp_heap_cached(heap);
     mp_host_of(heap)->extra_margin = 0;
 }
 
@@ -141,18 +143,27 @@ static mp_range written_part(mp_heap *heap, mp_extent *extent, mp_range probed) 
     return (mp_range){extent->range.start, end ? mp_piece_start(probe, end) : extent->range.start};
 }
 
-size_t mp_host_retire(mp_heap *heap, mp_extent *extent, mp_range probed) {
+size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, mp_range used) {
+    mp_host_heap *host = mp_host_of(heap);
     mp_range range = extent->range, kept = range;
-    if (extent->is_sparse) kept.end = kept.start;
-    else if (mp_length(probed) >= MP_SMALLEST_PROBED) kept = written_part(heap, extent, probed);
+    size_t spare = extent->spare;
+    if (extent->is_sparse) {
+        kept.end = kept.start;
+    } else if (block->marks & MP_MAY_BE_SPARSE && mp_length(used) >= MP_SMALLEST_PROBED) {
+        kept = written_part(heap, extent, used);
+        uint64_t key = mp_forecast_key(block->requested, block->marks & MP_ZEROED, block->is_native);
+        mp_forecast_learn(&host->forecasts, key, range.end - kept.end);
+    }
+    /* Pages that were never written did not count toward the process's peak. */
+    host->peak = mp_excess(host->peak, mp_excess(range.end - kept.end, spare));
+    host->spare -= spare;
     extent->stream = 0;
     mp_extent *cached = mp_heap_cache(heap, extent);
+    host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end) {
         mp_range pages = mp_overlap(mp_outer((mp_range){kept.end, range.end}, heap->space.backend->page_size),
                                     mp_space_pages_in(&heap->space, cached));
-        /* These pages never counted toward the process's peak. */
-        if (mp_length(pages) && mp_space_release(&heap->space, cached, pages))
-            heap->peak_used = mp_max(mp_excess(heap->peak_used, mp_length(pages)), heap->used);
+        if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_host_release(heap, surplus);
@@ -168,7 +179,7 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_loans_end(&host->loans, block);
     if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
     mp_paging_forget(&host->paging, block);
-    size_t written = mp_host_retire(heap, block, block->marks & MP_MAY_BE_SPARSE ? mp_bytes_of(block) : (mp_range){0, 0});
+    size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;
         heap->needs_tending = true;

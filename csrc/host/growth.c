@@ -19,18 +19,18 @@ static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh)
     mp_unpoison(added.start, mp_length(added));
     mp_range lazy = mp_loans_lend(&host->loans, block, added, fresh);
     if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
-    host->recent_peak = mp_max(host->recent_peak, heap->used);
-    host->least_cached = mp_min(host->least_cached, mp_heap_cached(heap));
+    mp_host_note_need(heap);
 }
 
 static void shrink(mp_heap *heap, mp_extent *block, uintptr_t end) {
-    bool may_be_sparse = block->marks & MP_MAY_BE_SPARSE;
     mp_extent *tail = mp_space_split(&heap->space, block, end);
     tail->stream = 0;
     tail->is_sparse = false;
     tail->requested = 0;
+    tail->spare = mp_min(block->spare, mp_length(tail->range));
+    block->spare -= tail->spare;
     mp_poison(end, mp_length(tail->range));
-    mp_host_retire(heap, tail, may_be_sparse ? tail->range : (mp_range){0, 0});
+    mp_host_retire(heap, tail, block, tail->range);
 }
 
 static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fresh) {
@@ -46,7 +46,7 @@ static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fre
         mp_occupy(&heap->space, site, *fresh = needed, 0);
     }
     mp_space_join(&heap->space, block);
-    mp_heap_count_use(heap, mp_length(extra));
+    heap->used += mp_length(extra);
     return true;
 }
 
@@ -64,7 +64,7 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
     uintptr_t start = mp_os_remap(old, length);
     if (start) {
         mp_space_relocate(&heap->space, block, mp_range_at(start, length));
-        mp_heap_count_use(heap, length - mp_length(old));
+        heap->used += length - mp_length(old);
         block->address = (char *)start + offset;
         block->marks |= MP_MALLOC_WOULD_MAP;
         *fresh = (mp_range){start + mp_length(old), start + length};
@@ -88,7 +88,7 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
         !mp_page_map_prepare(&host->spare_leaf))
         return false;
     uintptr_t end = mp_round_up((uintptr_t)block->address + size, has_own_pages ? backend->page_size : MP_ALIGNMENT);
-    size_t length = end - block->range.start, old_peak = heap->peak_used;
+    size_t length = end - block->range.start;
     mp_range fresh = {0, 0};
     mp_loans_end(&host->loans, block);
     mp_paging_drop_sample(&host->paging, block);
@@ -102,7 +102,7 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
         if (!(remaps && remap(heap, block, length, &fresh)) &&
             !((is_warm || !has_own_pages || remaps) && extend(heap, block, end, &fresh)))
             return false;
-        if (mp_length(fresh)) mp_host_keep_to_peak(heap, fresh, old_peak, false);
+        if (mp_length(fresh)) mp_host_keep_to_peak(heap, fresh, false);
     }
     finish(heap, block, size, fresh);
     return true;

@@ -2,7 +2,7 @@
  * malloc, at its peak and at rest. Three things keep it:
  *
  *   - The cache holds only resident pages: a freed block that was barely written is given back.
- *   - Used and cached bytes stay within a margin of the most ever used. Growth beyond that moves
+ *   - Used and cached bytes stay within a margin of the most ever needed. Growth beyond that moves
  *     idle granules under the new block, or gives idle pages back.
  *   - Warm pages that a live block never writes are taken back from it: see loans.h.
  *
@@ -12,6 +12,7 @@
 
 #include "core/heap.h"
 #include "core/page_map.h"
+#include "host/forecast.h"
 #include "host/loans.h"
 #include "host/malloc_model.h"
 #include "host/paging.h"
@@ -20,6 +21,8 @@
 #define MP_LEAST_MARGIN (2 * MP_GRANULE)
 
 typedef struct {
+    size_t spare;               /* the sum of the live blocks' */
+    size_t peak;                /* of bytes needed, since idle memory last left */
     size_t extra_margin;        /* earned by a loop that needs it */
     size_t moved_granules;      /* an estimate of those that are still mappings of their own */
     size_t address_limit;       /* as it was when last asked; 0 until then */
@@ -27,6 +30,7 @@ typedef struct {
     unsigned stagger;
     mp_map_entry *spare_leaf;
     mp_malloc_model malloc_model;
+    mp_forecasts forecasts;
     mp_loans loans;
     mp_paging paging;
 
@@ -36,13 +40,24 @@ typedef struct {
 
     /* The janitor's. */
     bool watched;
-    size_t recent_peak;   /* of used bytes, since it last looked */
+    size_t recent_peak;   /* of bytes needed, since it last looked */
     size_t least_cached;  /* since it last swept: this much was never needed */
     size_t resident_need; /* the most that the process would have held had this pool cached nothing */
     size_t to_release;
 } mp_host_heap;
 
 static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state; }
+
+/* The bytes of live blocks, but for those that are expected to stay unwritten. */
+static inline size_t mp_host_needed(const mp_heap *heap) { return heap->used - mp_host_of(heap)->spare; }
+
+/* Called whenever blocks have grown. */
+static inline void mp_host_note_need(mp_heap *heap) {
+    mp_host_heap *host = mp_host_of(heap);
+    host->peak = mp_max(host->peak, mp_host_needed(heap));
+    host->recent_peak = mp_max(host->recent_peak, mp_host_needed(heap));
+    host->least_cached = mp_min(host->least_cached, mp_heap_cached(heap));
+}
 
 static inline bool mp_is_short_of_addresses(const mp_heap *heap) {
     size_t limit = mp_host_of(heap)->address_limit;
@@ -72,12 +87,11 @@ void mp_host_copy(const mp_block *to, mp_extent *from, size_t size);
 
 /* cache.c */
 void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream);
-/* Caches the pieces of an extent that were written, all if `probed` is empty, and gives back the
- * rest. Returns how many bytes were cached. */
-size_t mp_host_retire(mp_heap *heap, mp_extent *extent, mp_range probed);
-/* Called once `fresh` pages have been added to a block, when the peak was `old_peak`. Returns those
- * that are still fresh. */
-mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, size_t old_peak, bool may_move);
+/* Frees `extent`, which is `block` or its tail, first probing the bytes `used` if it may be sparse.
+ * Returns how many bytes were cached. */
+size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, mp_range used);
+/* Called once `fresh` pages have been added to a block. Returns those that are still fresh. */
+mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move);
 size_t mp_host_release(mp_heap *heap, size_t bytes); /* oldest first; returns how much */
 size_t mp_host_margin(const mp_heap *heap);
 /* Gives back unused addresses, and takes the present for the peak. */

@@ -45,8 +45,9 @@ void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
 /* The rule of the peak, for the whole process: when other memory grows, the cache makes way. */
 static void relieve_pressure(mp_heap *heap, size_t resident) {
     mp_host_heap *host = mp_host_of(heap);
-    host->resident_need = mp_max(host->resident_need, mp_excess(resident + host->recent_peak, mp_heap_committed(heap)));
-    host->recent_peak = heap->used;
+    size_t need = mp_excess(resident + host->recent_peak, mp_host_needed(heap) + mp_heap_cached(heap));
+    host->resident_need = mp_max(host->resident_need, need);
+    host->recent_peak = mp_host_needed(heap);
     size_t surplus = mp_excess(resident, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
     host->to_release = mp_max(host->to_release, surplus);
 }
@@ -61,7 +62,7 @@ static void sweep(mp_pool *pool) {
     if (idle < cached) idle = mp_excess(idle, mp_host_margin(heap));
     if (idle) {
         mp_host_forget_peak(heap);
-        heap->peak_used -= idle;
+        host->peak -= idle;
         host->resident_need = 0;
         host->to_release = idle;
     } else if (!cached) {

@@ -35,6 +35,11 @@ bool mp_host_commit(mp_heap *heap, const mp_extent *vacant, mp_range fresh) {
     return !mp_length(closed) || backend->commit(backend, closed);
 }
 
+static size_t forecast(mp_heap *heap, const mp_demand *demand) {
+    uint64_t key = mp_forecast_key(demand->size, demand->zeroed, demand->native);
+    return mp_forecast_unwritten(&mp_host_of(heap)->forecasts, key);
+}
+
 static mp_site site_of_own_segment(mp_space *space, mp_shape shape) {
     mp_extent *vacant = mp_space_reserve(space, mp_round_up(shape.size, MP_GRANULE));
     return vacant ? (mp_site){vacant, mp_range_at(vacant->range.start, shape.size)} : (mp_site){0};
@@ -54,10 +59,11 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     if (!site.vacant) return (mp_block){0};
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
-    size_t old_peak = heap->peak_used;
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
     bool is_advised = !alone && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
-    fresh = mp_host_keep_to_peak(heap, mp_overlap(fresh, block->range), old_peak, reuse && !alone);
+    fresh = mp_overlap(fresh, block->range);
+    host->spare += block->spare = mp_min(forecast(heap, demand), mp_length(fresh));
+    fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
     if (!alone && !mp_is_short_of_addresses(heap) &&
         mp_prefault_offer(fresh, !is_advised && mp_paging_allows_huge(demand)))
         heap->needs_tending = host->has_prefault_job = true;
@@ -94,7 +100,10 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_shape shape = shape_of(heap, demand, &offset);
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
     mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
-    mp_block made = place(heap, shape, demand, stock < MP_WOULD_REUSE && wants_cold_pages(heap, demand));
+    bool would_be_untouched = stock < MP_WOULD_REUSE;
+    mp_block made = would_be_untouched && forecast(heap, demand) > demand->size / 8 * 7
+                        ? take_vacant(heap, shape, demand, false)
+                        : place(heap, shape, demand, would_be_untouched && wants_cold_pages(heap, demand));
     mp_extent *block = made.extent;
     if (!block) return made;
 
@@ -103,13 +112,12 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     block->is_plain = stock == MP_WOULD_REUSE_WRITTEN && block != host->paging.sample;
     if (demand->zeroed) block->marks |= MP_ZEROED;
     if (stock == MP_WOULD_MAP) block->marks |= MP_MALLOC_WOULD_MAP;
-    if (stock < MP_WOULD_REUSE && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
+    if (would_be_untouched && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
         made.lazy = mp_loans_lend(&host->loans, block, mp_bytes_of(block), made.fresh);
     }
-    host->recent_peak = mp_max(host->recent_peak, heap->used);
-    host->least_cached = mp_min(host->least_cached, mp_heap_cached(heap));
+    mp_host_note_need(heap);
     return made;
 }
 
