@@ -43,6 +43,7 @@ struct mp_extent {
             uint32_t exposed; /* the host's too, and 0 unless live */
             uint16_t marks;
             bool is_secured;
+            uint8_t pieces_recalled;
         };
     };
     uint8_t state;

@@ -19,8 +19,9 @@ typedef struct {
 typedef struct {
     mp_extent *extent; /* NULL on failure */
     mp_range fresh;    /* a part that is known to read as zero */
-    mp_range lazy;     /* the policy's own, for `prepare` */
     bool reused;       /* it took no new memory */
+    bool gets_canary;  /* these two are the host's, for `prepare` */
+    mp_range lazy;
 } mp_block;
 
 typedef enum {

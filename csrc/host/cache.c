@@ -61,13 +61,18 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
     return fresh;
 }
 
-static void recall_loans(mp_loans *loans, size_t bytes) {
-    for (mp_recall recall; bytes && mp_loans_recall(loans, 0, &recall);) {
+/* As the peak rises, loans make way for it. They may just not have been written yet, so no more is
+ * taken than is owed. */
+static void recall_loans(mp_host_heap *host, size_t rise) {
+    host->unpaid_rise += rise;
+    if (host->unpaid_rise < MP_LEAST_MARGIN) return;
+    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(&host->loans, 0, host->unpaid_rise, &recall);) {
         for (const mp_range *run = recall.runs; run < recall.runs + recall.count; run++) {
             mp_os_reclaim(*run);
-            bytes = mp_excess(bytes, mp_length(*run));
+            host->unpaid_rise = mp_excess(host->unpaid_rise, mp_length(*run));
         }
     }
+    host->unpaid_rise = 0;
 }
 
 /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So each
@@ -77,7 +82,7 @@ mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
     mp_host_heap *host = mp_host_of(heap);
     size_t rise = mp_excess(mp_host_needed(heap), host->peak);
     host->peak += rise;
-    recall_loans(&host->loans, rise);
+    recall_loans(host, rise);
     size_t excess = over_budget(heap);
     if (!excess) return fresh;
     if (may_move) fresh = move_idle_granules(heap, fresh, excess);
@@ -132,7 +137,7 @@ void mp_host_follow_address_limit(mp_heap *heap) {
 /* The part of a freed block that is worth caching: up to the last piece that was written, if most
  * before it were too. Later owners would otherwise make the rest resident bit by bit. */
 static mp_range written_part(mp_heap *heap, mp_extent *extent, mp_range probed) {
-    mp_probe probe = mp_probe_of(probed, MP_MOST_PEEKS);
+    mp_probe probe = mp_probe_of(probed, MP_MOST_PEEKS, extent->marks & MP_HAS_CANARY);
     mp_unpoison(probed.start, mp_length(probed));
     unsigned written = mp_probe_freed(probe), end = written ? mp_log2(written) + 1 : 0;
     mp_poison(probed.start, mp_length(probed));
@@ -179,6 +184,7 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_loans_end(&host->loans, block);
     if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
     mp_paging_forget(&host->paging, block);
+    host->canaries -= !!(block->marks & MP_HAS_CANARY);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;

@@ -92,6 +92,8 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     mp_range fresh = {0, 0};
     mp_loans_end(&host->loans, block);
     mp_paging_drop_sample(&host->paging, block);
+    host->canaries -= !!(block->marks & MP_HAS_CANARY);
+    block->marks &= ~MP_HAS_CANARY;
     if (size < block->requested) {
         mp_poison((char *)block->address + size, block->requested - size);
         if (end < block->range.end) shrink(heap, block, end);

@@ -23,11 +23,12 @@
 typedef struct {
     size_t spare;               /* the sum of the live blocks' */
     size_t peak;                /* of bytes needed, since idle memory last left */
+    size_t unpaid_rise;         /* of the peak, since loans were last recalled */
     size_t extra_margin;        /* earned by a loop that needs it */
     size_t moved_granules;      /* an estimate of those that are still mappings of their own */
     size_t address_limit;       /* as it was when last asked; 0 until then */
     size_t idle_addresses_kept; /* in pieces too small to give back */
-    unsigned stagger;
+    unsigned stagger, canaries;
     mp_map_entry *spare_leaf;
     mp_malloc_model malloc_model;
     mp_forecasts forecasts;

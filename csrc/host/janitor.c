@@ -102,7 +102,7 @@ static void visit(mp_pool *pool, round_of_pools *round) {
     bool is_owing = true;
     for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
         is_owing = release_some(pool) ||
-                   (!round->recall.count && mp_loans_recall(&host->loans, LOAN_TICKS, &round->recall));
+                   (!round->recall.count && mp_loans_recall(&host->loans, LOAN_TICKS, SIZE_MAX, &round->recall));
     round->any_owing |= is_owing || round->recall.count;
 }
 

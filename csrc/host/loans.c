@@ -17,7 +17,8 @@ static void close_loan(mp_loans *loans, mp_extent *block) {
     if (!block->exposed) loans->secured_bytes -= mp_length(block->loan);
     loans->secured_count -= block->is_secured;
     block->marks &= 0xFF & ~MP_ON_LOAN;
-    block->exposed = block->is_secured = 0;
+    block->exposed = block->pieces_recalled = 0;
+    block->is_secured = false;
 }
 
 void mp_loans_end(mp_loans *loans, mp_extent *block) {
@@ -26,7 +27,9 @@ void mp_loans_end(mp_loans *loans, mp_extent *block) {
     block->marks &= ~MP_IN_DEFAULT;
 }
 
-static mp_probe probe_of(const mp_extent *block) { return mp_probe_of(block->loan, MP_MOST_PEEKS); }
+static mp_probe probe_of(const mp_extent *block) {
+    return mp_probe_of(block->loan, MP_MOST_PEEKS, block->marks & MP_HAS_CANARY);
+}
 
 static bool is_nearly_all(mp_probe probe, unsigned pieces) {
     return (unsigned)__builtin_popcount(pieces) >= probe.count - probe.count / 16;
@@ -101,7 +104,7 @@ static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
     return NULL;
 }
 
-bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall) {
+bool mp_loans_recall(mp_loans *loans, uint8_t least_age, size_t bytes, mp_recall *recall) {
     mp_extent *block = oldest_secured(loans, least_age);
     if (!block) return false;
     mp_probe probe = probe_of(block);
@@ -110,6 +113,11 @@ bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall) {
         declare_default(loans, block);
     /* A written spot vouches for little of its piece, if the next is unwritten. */
     unsigned wanted = unwritten | unwritten << 1 | unwritten >> 1;
+    /* From the top, which would be written last, and at least one piece further on each call. */
+    size_t pieces_owed = bytes / (mp_length(block->loan) / probe.count) + 1;
+    unsigned top = probe.count - block->pieces_recalled, bottom = (unsigned)mp_excess(top, pieces_owed);
+    wanted &= (1u << top) - (1u << bottom);
+    block->pieces_recalled = (uint8_t)(probe.count - bottom);
     size_t unit = block->exposed ? MP_GRANULE : mp_os_page_size();
     recall->count = 0;
     for (unsigned first = 0, end; first < probe.count; first = end + 1) {
@@ -117,6 +125,7 @@ bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall) {
         mp_range pages = mp_inner((mp_range){mp_piece_start(probe, first), mp_piece_start(probe, end)}, unit);
         if (mp_length(pages)) recall->runs[recall->count++] = pages;
     }
+    if (bottom) return true;
     if (block->exposed && unwritten) {
         block->is_secured = false;
         loans->secured_count--;

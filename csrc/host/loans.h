@@ -21,6 +21,7 @@ enum {
     MP_MAY_BE_SPARSE = 1 << 3, /* to be probed when it is freed */
     MP_GUESSED_WRONG = 1 << 4, /* it looked sparse in huge pages */
     MP_ZEROED = 1 << 5,
+    MP_HAS_CANARY = 1 << 6,
 };
 
 /* All zeros is the start. */
@@ -45,7 +46,7 @@ typedef struct {
     unsigned count;
 } mp_recall;
 
-/* Calls in the oldest secured loan, if it is of `least_age` or more. */
-bool mp_loans_recall(mp_loans *loans, uint8_t least_age, mp_recall *recall);
+/* Calls in about `bytes` of the oldest secured loan, if it is of `least_age` or more. */
+bool mp_loans_recall(mp_loans *loans, uint8_t least_age, size_t bytes, mp_recall *recall);
 
 #endif

@@ -17,11 +17,11 @@ static void gain_confidence(mp_paging *paging, const mp_extent *dense) {
 
 /* Each wrong guess that is still live doubles the cost of the next, so that a program that keeps
  * sparse blocks among dense ones wastes an ever smaller share. */
-static int penalty(const mp_paging *paging) { return 4 << mp_min(paging->wrong_guesses, MOST_DOUBLINGS); }
+static int penalty(const mp_paging *paging) { return 2 << mp_min(paging->wrong_guesses, MOST_DOUBLINGS); }
 
 static void probe_sample(mp_paging *paging) {
     mp_extent *sample = paging->sample;
-    mp_probe probe = mp_probe_of(mp_bytes_of(sample), SAMPLED_PIECES);
+    mp_probe probe = mp_probe_of(mp_bytes_of(sample), SAMPLED_PIECES, sample->marks & MP_HAS_CANARY);
     paging->sample = NULL;
     /* A slab, or a block this small, is written wherever malloc's would be. */
     if (sample->requested < MP_SMALLEST_PROBED || mp_probe_live(probe) == mp_all_pieces(probe)) {

@@ -11,6 +11,7 @@
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
  * wait for unrelated stores. So blocks start this far apart within the period. */
 enum { STAGGER = 13 * 64, STAGGER_PERIOD = 4096 };
+enum { MOST_CANARIES = 256 };
 
 /* The extent's size depends on the block's alone, so that a freed one fits the next of its kind. */
 static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, size_t *offset) {
@@ -113,6 +114,11 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     if (demand->zeroed) block->marks |= MP_ZEROED;
     if (stock == MP_WOULD_MAP) block->marks |= MP_MALLOC_WOULD_MAP;
     if (would_be_untouched && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
+    /* Stock would not touch a page for the canary, so they are few. */
+    made.gets_canary = would_be_untouched && !demand->zeroed && mp_has_own_pages(heap, demand->size) &&
+                       !block->spare && host->canaries < MOST_CANARIES;
+    if (made.gets_canary) block->marks |= MP_HAS_CANARY;
+    host->canaries += made.gets_canary;
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
         made.lazy = mp_loans_lend(&host->loans, block, mp_bytes_of(block), made.fresh);
@@ -143,4 +149,5 @@ void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
         clear((mp_range){zeros.end, bytes.end});
     }
     if (mp_length(block->lazy) && !mp_os_free_lazily(block->lazy)) mp_os_discard(block->lazy);
+    if (block->gets_canary) mp_set_canary(mp_range_at((uintptr_t)block->extent->address, demand->size));
 }

@@ -1,7 +1,8 @@
 /* Estimates which parts of a block have been written, from their contents: the kernel cannot say,
  * for a page that was already resident. A block is cut into equal pieces, each with one spot that
- * starts as zeros. Data that is itself zero passes for unwritten, so a verdict may cost speed, and
- * must never be trusted with contents. */
+ * starts as zeros. Data that is itself zero passes for unwritten, so a large block may end in a
+ * canary too: if that has become zero, the block was cleared from end to end. A verdict may cost
+ * speed or memory, and is never trusted with contents. */
 #ifndef MP_PROBE_H
 #define MP_PROBE_H
 
@@ -13,11 +14,15 @@
 typedef struct {
     mp_range range; /* of MP_SMALLEST_PROBED or more */
     unsigned count; /* of pieces */
+    bool has_canary;
 } mp_probe;
 
-static inline mp_probe mp_probe_of(mp_range range, unsigned most_pieces) {
-    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 1, most_pieces)};
+static inline mp_probe mp_probe_of(mp_range range, unsigned most_pieces, bool has_canary) {
+    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 1, most_pieces), has_canary};
 }
+
+/* It is the last byte, and 1, which disturbs least a program that reads what it never wrote. */
+static inline void mp_set_canary(mp_range range) { *(char *)(range.end - 1) = 1; }
 
 static inline uintptr_t mp_piece_start(mp_probe probe, unsigned piece) {
     return probe.range.start + mp_length(probe.range) * piece / probe.count;
