@@ -1,6 +1,7 @@
 """What the pool costs in resident memory, page faults and addresses."""
 
 import os
+import sys
 
 import pytest
 
@@ -217,3 +218,112 @@ def test_fork_finds_no_thread_and_no_cache_of_ours(isolated):
     """,
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
     )
+
+
+HOARDERS = {
+    "large": """
+        for _ in range(8):
+            np.ones(8 * MIB)
+            kept.append(make(8 * MIB))
+            kept[-1][:1000] = 1
+    """,
+    "many": """
+        [np.ones(MIB // 8) for _ in range(200)]
+        for _ in range(200):
+            kept.append(make(MIB // 8))
+            kept[-1][:1000] = 1
+        [np.ones(MIB // 8) for _ in range(200)]
+    """,
+}
+
+
+@pytest.mark.parametrize("make", ["empty", "zeros"])
+@pytest.mark.parametrize("program", HOARDERS)
+def test_warm_pages_are_not_hoarded_by_blocks_that_never_write_them(isolated, program, make):
+    code = f"""
+        if sys.argv[2] == "pooled":
+            mempool.install()
+        make, kept = getattr(np, sys.argv[1]), []
+        {HOARDERS[program]}
+        assert all((array[:1000] == 1).all() for array in kept)
+        assert make is np.empty or not any(array[1000::512].any() for array in kept)
+        print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+    """
+    stock, pooled = (int(isolated(code, make, side)) for side in ("stock", "pooled"))
+    assert pooled <= 1.1 * stock + (16 << 10)
+
+
+def test_recalling_a_loan_loses_no_write(isolated):
+    isolated("""
+        import threading
+
+        pool = mempool.install()
+
+        def write_here_and_there(array, places):
+            for place in places:
+                array[place] = place + 1
+                time.sleep(0)
+
+        for turn in range(6):
+            np.ones(6 * MIB, "int64")
+            lent = np.empty(6 * MIB, "int64")
+            places = np.random.default_rng(turn).choice(len(lent) // 2, 3000)
+            writer = threading.Thread(target=write_here_and_there, args=(lent, places))
+            writer.start()
+            np.ones(7 * MIB)  # raises the peak
+            writer.join()
+            assert (lent[places] == places + 1).all()
+            del lent, writer
+            pool.trim()
+    """)
+
+
+def test_threads_share_one_budget_for_their_caches(isolated):
+    isolated("""
+        import threading
+
+        pool, turn, worked = mempool.install(), threading.Lock(), threading.Barrier(33)
+
+        def serve():
+            with turn:
+                for size in np.geomspace(100, 30_000, 60).astype(int):
+                    [np.ones(size) for _ in range(4)]
+            worked.wait()
+            worked.wait()
+
+        for _ in range(32):
+            threading.Thread(target=serve).start()
+        worked.wait()
+        cached = pool.stats().cached_bytes
+        worked.wait()
+        assert cached < 8 * MIB
+    """)
+
+
+def test_arrays_that_grow_in_turn_are_not_copied_each_time(isolated):
+    isolated("""
+        pool = mempool.install()
+        columns = [np.ones(20_000) for _ in range(20)]
+        for length in range(21_000, 221_000, 1000):
+            for column in columns:
+                column.resize(length, refcheck=False)
+        assert pool.stats().memcpy_count < 200
+        assert all(column.sum() == 20_000 for column in columns)
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs remapping")
+def test_an_array_can_grow_to_fill_an_address_limit(isolated):
+    isolated("""
+        import resource
+
+        pool = mempool.install()
+        with open("/proc/self/statm") as statm:
+            mapped = int(statm.read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 300 * MIB, resource.RLIM_INFINITY))
+        grown, headers = np.ones(MIB, "uint8"), []
+        for size in range(20, 241, 20):
+            grown.resize(size * MIB, refcheck=False)
+            headers.append(np.ones(1 << 15))
+        assert grown.sum() == MIB and pool.stats().memcpy_count <= 2
+    """)

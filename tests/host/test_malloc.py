@@ -1,0 +1,178 @@
+"""`mempool run` serves malloc, and keeps C's contract."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import mempool
+
+PACKAGE = Path(mempool.__file__).parent
+pytestmark = pytest.mark.skipif(
+    not (PACKAGE / "libmempool_preload.so").exists(), reason="this build leaves malloc alone"
+)
+PRELUDE = """
+import ctypes, os, sys
+import mempool
+from ctypes import c_size_t, c_void_p
+
+def declared(library):
+    library.malloc.restype, library.malloc.argtypes = c_void_p, [c_size_t]
+    library.free.argtypes = [c_void_p]
+    return library
+
+libc = declared(ctypes.CDLL(None))
+
+def served_bytes(make):
+    before = mempool.process_stats().native_bytes
+    held = make()
+    return mempool.process_stats().native_bytes - before
+"""
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("native")
+
+    def build(name, *flags):
+        library = folder / f"lib{name}.so"
+        source = Path(__file__).parent / f"native/{name}.c"
+        if not library.exists():
+            command = ["cc", "-O1", "-fno-builtin", "-shared", "-fPIC", "-pthread", "-w", *flags]
+            subprocess.run([*command, source, "-o", library], check=True)
+        return library
+
+    return build
+
+
+def run(code, *arguments, beneath=None, stderr=""):
+    env = (
+        os.environ
+        | {"OPENBLAS_NUM_THREADS": "1"}
+        | ({"LD_PRELOAD": str(beneath)} if beneath else {})
+    )
+    command = [sys.executable, "-m", "mempool", "run", "-c", PRELUDE + textwrap.dedent(code)]
+    result = subprocess.run(
+        [*command, *arguments], capture_output=True, text=True, env=env, timeout=120
+    )
+    assert result.returncode == 0, result.stderr
+    assert stderr in result.stderr if stderr else not result.stderr
+
+
+@pytest.mark.parametrize("beneath", [None, "hooks", "jemalloc", "tcmalloc_minimal", "mimalloc"])
+def test_the_contract_holds_over_any_allocator(build, beneath):
+    library = (
+        build("hooks") if beneath == "hooks" else beneath and ctypes.util.find_library(beneath)
+    )
+    if beneath and not library:
+        pytest.skip(f"{beneath} is not installed")
+    code = """
+        contract = ctypes.CDLL(sys.argv[1])
+        assert served_bytes(lambda: libc.malloc(1 << 20)) >= 1 << 20
+        assert served_bytes(lambda: libc.malloc(1000)) == 0
+        if sys.argv[2] in ("None", "hooks"):  # Others have their own ways with impossible sizes.
+            contract.edges()
+            foreign = ctypes.CDLL("libc.so.6")["__libc_malloc"]
+            foreign.restype = c_void_p
+            older = ctypes.memset(foreign(1 << 20), 5, 1 << 20)
+            contract.cross_the_threshold(c_void_p(older), 1 << 20)
+        contract.cross_the_threshold(None, 0)
+        contract.stress(3, 600)
+        mempool.default_pool().check()
+    """
+    run(code, build("contract"), str(beneath), beneath=library)
+
+
+def test_arrays_survive_a_hook_that_drops_mremaps_fifth_argument(build):
+    code = """
+        import numpy as np
+
+        log = np.arange(1 << 20)
+        for _ in range(30):
+            log = np.concatenate([log, np.arange(len(log), len(log) + 150_000)])
+            assert not np.zeros(len(log)).any()
+        length = len(log)
+        log.resize(2 * length, refcheck=False)
+        assert (log[:length] == np.arange(length)).all() and not log[length:].any()
+    """
+    run(code, beneath=build("hooks"))
+
+
+def test_new_is_served():
+    run("""
+        cpp = ctypes.CDLL("libstdc++.so.6")
+        cpp._Znwm.restype = c_void_p
+        blocks = []
+        assert served_bytes(lambda: blocks.append(cpp._Znwm(1 << 20))) >= 1 << 20
+        assert served_bytes(lambda: cpp._ZdlPv(c_void_p(blocks[0]))) <= -1 << 20
+    """)
+
+
+@pytest.mark.parametrize("name", [None, "libc.so.6"])
+def test_free_and_malloc_trim_work_however_libc_is_opened(name):
+    run(f"""
+        import numpy as np
+
+        named = declared(ctypes.CDLL({name!r}))
+        block = libc.malloc(1 << 20)
+        assert served_bytes(lambda: named.free(block)) <= -1 << 20
+        [np.ones(1 << 17) for _ in range(100)]
+        assert mempool.process_stats().cached_bytes > 90 << 20
+        assert named.malloc_trim(0) == 1 and mempool.process_stats().cached_bytes < 1 << 20
+    """)
+
+
+def test_a_deeply_bound_library_frees_what_libc_gives_it(build):
+    code = """
+        ctypes.CDLL(sys.argv[1], os.RTLD_DEEPBIND).copy_and_free(b"x" * (1 << 20))
+    """
+    run(code, build("contract"), stderr="--arrays-only")
+
+
+def test_the_loader_still_knows_its_caller(tmp_path):
+    """RTLD_NEXT and $ORIGIN depend on who calls dlsym and dlopen."""
+    (tmp_path / "inner").mkdir()
+    sources = {
+        "inner/libinner.so": "int which(void) { return 2; }",
+        "libouter.so": """
+            #define _GNU_SOURCE
+            #include <dlfcn.h>
+            int finds_inner(void) { return dlopen("libinner.so", RTLD_NOW) != 0; }
+            int finds_inner_next(void) { return dlsym(RTLD_NEXT, "finds_inner") != 0; }
+            int finds_itself(void) { return dlsym(RTLD_DEFAULT, "finds_inner") != 0; }
+        """,
+    }
+    for name, source in sources.items():
+        command = ["cc", "-xc", "-shared", "-fPIC", "-Wl,-rpath,$ORIGIN/inner", "-", "-o", name]
+        subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+    code = """
+        outer = ctypes.CDLL(sys.argv[1])
+        assert (outer.finds_inner(), outer.finds_inner_next(), outer.finds_itself()) == (1, 0, 1)
+    """
+    run(code, tmp_path / "libouter.so")
+
+
+def test_a_limit_and_the_statistics_concern_arrays_only():
+    run("""
+        pool = mempool.install(limit="1MiB")
+        before = pool.stats()
+        assert served_bytes(lambda: bytearray(20 << 20)) >= 20 << 20
+        assert pool.stats().allocation_count == before.allocation_count
+        assert pool.stats().peak_usage == before.peak_usage
+    """)
+
+
+def test_arrays_reuse_what_malloc_freed():
+    run("""
+        import numpy as np
+
+        pool = mempool.install()
+        b"x" * (40 << 20)
+        pool.reset_stats()
+        np.empty(30 << 20, "uint8")
+        assert pool.stats().reuse_count == 1
+    """)
