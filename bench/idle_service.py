@@ -35,16 +35,20 @@ print(json.dumps([mebibytes("VmHWM:"), mebibytes("VmRSS:")]))
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure an idle service's resident memory.")
-    parser.add_argument("--idle", default="15", metavar="SECONDS")
+    parser.add_argument("--idle", default="12", metavar="SECONDS")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    rows = []
-    for contender in STOCK, *peers(), MEMPOOL:
-        # No time is measured, so the rounds may overlap.
-        services = [contender.start("-c", SERVICE, options.idle) for _ in range(options.rounds)]
-        results = [json.loads(service.communicate()[0]) for service in services]
-        medians = (statistics.median(column) for column in zip(*results, strict=True))
-        rows.append([contender.name, *(f"{median:.0f}" for median in medians)])
+    contenders = [STOCK, *peers(), MEMPOOL]
+    results: dict[str, list[list[float]]] = {contender.name: [] for contender in contenders}
+    for _ in range(options.rounds):
+        # No time is measured, so the services may overlap.
+        services = {each.name: each.start("-c", SERVICE, options.idle) for each in contenders}
+        for name, service in services.items():
+            results[name].append(json.loads(service.communicate()[0]))
+    rows = [
+        [name, *(f"{statistics.median(column):.0f}" for column in zip(*runs, strict=True))]
+        for name, runs in results.items()
+    ]
     print_table(["allocator", "peak, MiB", "idle, MiB"], rows)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-ROWS, FEATURES, BATCH = 1_500_000, 16, 50_000
+ROWS, FEATURES, BATCH = 600_000, 16, 50_000
 
 start = time.perf_counter()
 random = np.random.default_rng(0)
@@ -31,5 +31,5 @@ for batch in torch.randperm(ROWS).split(BATCH):
         for parameter in model.parameters():
             parameter -= 0.05 * parameter.grad
 with torch.no_grad():
-    error = (model(inputs[:400_000]) - targets[:400_000]).abs().mean().item()
+    error = (model(inputs[:200_000]) - targets[:200_000]).abs().mean().item()
 print(json.dumps({"seconds": time.perf_counter() - start, "checksum": round(error, 5)}))

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def start() -> None:
     setting = os.environ.get
     why_not_malloc = setting("MEMPOOL_RUN_ARRAYS_ONLY") or _core.serve_malloc()
-    # multiprocessing's tracker does none of the program's work, and outlives it.
-    if not sys.orig_argv[-1].startswith("from multiprocessing.resource_tracker import"):
+    # The trackers of multiprocessing and joblib do none of the program's work, and outlive it.
+    if ".resource_tracker import main" not in "".join(sys.orig_argv[-1:]):
         if setting("MEMPOOL_RUN_STATS"):
             from mempool._run_stats import RunStats
 

@@ -8,7 +8,9 @@
 
 #include "trace/sites.h"
 
-enum { MP_TINY_BLOCK = 1024, MP_EXACT_TINY_BLOCKS = 100000, MP_SAMPLE_BYTES = 16 << 10 };
+enum { MP_TINY_BLOCK = 1024, MP_EXACT_TINY_BLOCKS = 20000, MP_SAMPLE_BYTES = 32 << 10 };
+
+_Static_assert(2 * MP_SAMPLE_BYTES <= 1 << 16, "a live block has 16 bits for its count");
 
 /* All zeros is a new one. Skipping takes no lock; threads that race in it can lose a count. */
 typedef struct {

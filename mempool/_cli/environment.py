@@ -11,7 +11,6 @@ PRELOAD = "libmempool_preload.so"
 BOOT = os.path.join("mempool", "_boot")
 # AddressSanitizer otherwise refuses to start behind any other preloaded library.
 ASAN_OPTION = "verify_asan_link_order=0"
-SANITIZERS = ("libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt.")
 
 
 def pool_variables(options: dict[str, str]) -> dict[str, str]:
@@ -94,8 +93,6 @@ def _why_not_preload(options: dict[str, str], folder: str) -> str | None:
         return "that needs Linux with glibc"
     if " " in folder:
         return "LD_PRELOAD cannot name a path with a space, and no link could be made in ~/.cache"
-    if any(os.path.basename(entry).startswith(SANITIZERS) for entry in _users_preloads()):
-        return "a preloaded sanitizer must see every block"
     return None
 
 

@@ -29,7 +29,7 @@ cdef extern from "trace_monitor.h" nogil:
     void mp_trace_snapshot(mp_recorder *recorder, mp_text *text)
     void mp_monitor_initialize()
     void mp_monitor_begin(mp_recorder *recorder)
-    void mp_monitor_end(mp_recorder *recorder)
+    void mp_monitor_end(mp_recorder *recorder, const char *ending)
     void mp_monitor_suspend()
     void mp_monitor_resume()
     void mp_monitor_keep_trace(mp_recorder *recorder, const char *path, const char *opening)
@@ -75,7 +75,7 @@ cdef class Recorder:
 
     def __dealloc__(self):
         if self.is_running:
-            mp_monitor_end(self.recorder)
+            mp_monitor_end(self.recorder, NULL)
         if self.recorder != NULL:
             mp_trace_destroy(self.recorder)
 
@@ -99,10 +99,10 @@ cdef class Recorder:
     def allocating_span(self, uintptr_t address):
         return index_or_none(mp_trace_allocating_span(self.recorder, address))
 
-    def stop(self):
+    def stop(self, bytes ending):
         if self.is_running:
             self.is_running = False
-            mp_monitor_end(self.recorder)
+            mp_monitor_end(self.recorder, ending)
             mp_trace_stop(self.recorder)
 
     def snapshot(self):

@@ -194,9 +194,10 @@ void mp_monitor_begin(mp_recorder *recorder) {
     mp_service_call(&service);
 }
 
-void mp_monitor_end(mp_recorder *recorder) {
+void mp_monitor_end(mp_recorder *recorder, const char *ending) {
     pthread_mutex_lock(&mutex);
     if (recorder == kept_recorder) {
+        if (ending && trace_file.path) write_trace(ending);
         drop(&trace_file);
         kept_recorder = NULL;
     }

@@ -6,9 +6,10 @@
 #include "trace_observer.h"
 
 void mp_monitor_initialize(void);
-/* Call these once a recorder has started, and before it stops. */
+/* Call these once a recorder has started, and before it stops. Its file, if it keeps one, is
+ * written a last time unless `ending` is NULL. */
 void mp_monitor_begin(mp_recorder *recorder);
-void mp_monitor_end(mp_recorder *recorder);
+void mp_monitor_end(mp_recorder *recorder, const char *ending);
 /* Around a fork, for which Python wants no other threads. A child keeps no files. */
 void mp_monitor_suspend(void);
 void mp_monitor_resume(void);

@@ -7,6 +7,7 @@
 #include "attached_thread.h"
 #include "core/pool.h"
 #include "host/host.h"
+#include "os/compiler.h"
 #include "os/os.h"
 #include "trace/sampler.h"
 #include "trace/snapshot.h"
@@ -116,13 +117,17 @@ static void forget(void *block) {
             STORE(*recorded_like(block), LOAD(*recorded_like(block)) - 1);
 }
 
-static void on_array(const mp_backend *backend, void *block, size_t size) {
-    bool is_tiny = size < MP_TINY_BLOCK && backend == host;
-    if (is_tiny && mp_sampler_skips(&sampler, size)) return;
+static MP_NEVER_INLINE void record_array(const mp_backend *backend, void *block, size_t size,
+                                         bool is_tiny) {
     lock();
     bool samples = is_tiny && running_count == 1 && running->may_sample;
     record(backend, block, samples ? mp_sampler_take(&sampler, size) : (mp_amount){1, size}, false);
     unlock();
+}
+
+static void on_array(const mp_backend *backend, void *block, size_t size) {
+    bool is_tiny = size < MP_TINY_BLOCK && backend == host;
+    if (!is_tiny || !mp_sampler_skips(&sampler, size)) record_array(backend, block, size, is_tiny);
 }
 
 static void on_refusal(const mp_backend *backend, size_t size) {

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from mempool._tracing.assembly import assemble
 from mempool._tracing.decoding import decoder
-from mempool._tracing.notes import Notes, SpanNote
+from mempool._tracing.notes import ORDERLY_END, Notes, SpanNote
 from mempool._tracing.records import NodeKind, Process, Refusal, Resident, Sample, Site, TraceData
 from mempool._tracing.stacks import Sources, read_lines
 
@@ -93,7 +93,9 @@ def recover(document: dict[str, Any], written_at: float) -> TraceData:
         is_script = bool(lines) and lines[0].startswith("#!") and "python" in lines[0]
         return lines if is_script or file.endswith(".py") else []
 
-    spans = {0: SpanNote(checkpoint.name, NodeKind.ROOT, None, 0, error=checkpoint.ending)}
+    complete = checkpoint.ending == ORDERLY_END
+    error = None if complete else checkpoint.ending
+    spans = {0: SpanNote(checkpoint.name, NodeKind.ROOT, None, 0, error=error)}
     try:
         for number, row in enumerate(snapshot.spans[1:], 1):
             name, kind, thread = UNNAMED if row.label is None else snapshot.span_labels[row.label]
@@ -102,4 +104,4 @@ def recover(document: dict[str, Any], written_at: float) -> TraceData:
         data = assemble(Notes(spans), document["snapshot"], sources)
     except (LookupError, TypeError):
         raise ValueError("its snapshot refers to a part that it lacks") from None
-    return replace(data, process=checkpoint.process, complete=False)
+    return replace(data, process=checkpoint.process, complete=complete)

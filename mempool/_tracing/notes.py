@@ -7,6 +7,8 @@ from mempool._tracing.device_timer import DeviceTimer
 from mempool._tracing.records import DeviceTiming, NodeKind, SparsityFinding
 from mempool._tracing.tensors import TensorFacts
 
+ORDERLY_END = "exit"  # as a checkpoint's ending
+
 
 @dataclass(slots=True)
 class SpanNote:

@@ -12,7 +12,7 @@ from typing import Any
 
 from mempool import _core
 from mempool._tracing.device_timer import start_timer
-from mempool._tracing.notes import Notes, SpanNote, TensorNote
+from mempool._tracing.notes import ORDERLY_END, Notes, SpanNote, TensorNote
 from mempool._tracing.records import NodeKind, SparsityFinding
 from mempool._tracing.tensors import TensorFacts
 
@@ -107,6 +107,8 @@ class Recording:
 
     def stop(self, error: str | None) -> dict[str, Any]:
         """Return C's snapshot, whose fields checkpoint.py names. It may be called again."""
+        # The last checkpoint stands if the process is killed, or runs out of memory, while saving.
+        ending = json.dumps(error or ORDERLY_END).encode()
         # In a forked child the lock may be held for good, and CUDA must not be called.
         if self in running:
             with self._lock:
@@ -114,9 +116,9 @@ class Recording:
                 for note in self.notes.spans.values():
                     if note.end_ns is None and note.timer and note.timer.stop():
                         self._unread.append(note)
-                self._recorder.stop()
+                self._recorder.stop(ending)
                 self._read_timers(wait=True)
-        self._recorder.stop()
+        self._recorder.stop(ending)
         self.notes.spans[0].error = error
         snapshot: dict[str, Any] = json.loads(self._recorder.snapshot())
         return snapshot

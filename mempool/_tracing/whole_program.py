@@ -76,7 +76,6 @@ class ProgramTrace:
             return
         uncaught = uncaught_error()
         error = None if uncaught is None else error_name(type(uncaught))
-        _core.write_files_now(json.dumps(error).encode())  # In case the rest runs out of memory.
         try:
             data = assemble(recording.notes, recording.stop(error), own_sources())
             storage.save(dataclasses.replace(data, process=self._process), self._path)

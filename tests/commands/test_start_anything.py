@@ -68,12 +68,15 @@ def test_the_users_entries_stay_behind_ours_which_come_once(command):
 
 
 @needs_preload
-def test_a_child_linked_with_address_sanitizer_still_finds_errors(command, write, tmp_path):
+def test_address_sanitizer_still_sees_every_block(command, write, probe, tmp_path):
     source = write(
         "bad.c", "#include <stdlib.h>\nint main(int n){char*p=malloc(1<<20);p[n<<20]=1;}"
     )
     subprocess.run(["cc", "-w", "-fsanitize=address", source, "-o", tmp_path / "bad"], check=True)
     assert "heap-buffer-overflow" in command("run", "./bad", status=1).stderr
+    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    result = command("run", "--stats", probe, LD_PRELOAD=runtime, ASAN_OPTIONS="detect_leaks=0")
+    assert result.stdout == "stock\n" and "a sanitizer is loaded" in result.stderr
 
 
 @needs_preload

@@ -128,6 +128,17 @@ def test_one_report_covers_the_workers_and_no_earlier_run(mempool_command, tmp_p
     assert len(report(mempool_command)["processes"]) == 1
 
 
+def test_a_process_killed_while_it_saves_has_still_ended_in_good_order(mempool_command):
+    program = """
+        import os, numpy as np
+        kept = np.ones(2**19)
+        os.replace = lambda *paths: os.kill(os.getpid(), 9)
+    """
+    mempool_command(*TRACED, program=program, status=-signal.SIGKILL)
+    figures = report(mempool_command)
+    assert figures["complete"] and holders(figures) == {2: 4}
+
+
 def test_the_files_of_replaced_workers_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(_trace_files, "MOST_WORKER_FILES", 2)
     for age, pid in enumerate([10**8 + 1, 10**8 + 2, 10**8 + 3, os.getpid()]):

@@ -65,6 +65,9 @@ function drawTimeline(device) {
 function drawFlameGraph({ name, flame }) {
   const depths = new Map();
   for (const box of flame) depths.set(box.id, (depths.get(box.parent) ?? 0) + 1);
+  // Imports make thin, very deep stacks. Those are cut off until a zoom widens them.
+  const wide = flame.filter((box) => box.bytes >= flame[0].bytes / 50);
+  const levels = Math.max(...wide.map((box) => depths.get(box.id)), 2);
   const hint = "Callers are below their callees, and your own code is orange. Click a box to zoom.";
   Plotly.newPlot(
     addChart(`Flame graph of the peak (${name})`, hint, "flame"),
@@ -77,6 +80,7 @@ function drawFlameGraph({ name, flame }) {
         hovertext: flame.map((box) => `${plainLabel(box.place)}<br>${plainLabel(box.source)}`),
         values: flame.map((box) => box.bytes),
         marker: { colors: flame.map((box) => (box.own ? "#ffc27d" : "#d3dde8")) },
+        maxdepth: levels,
         branchvalues: "total",
         hoverinfo: "label+text+percent root",
         tiling: { orientation: "v", flip: "y" },
@@ -85,7 +89,7 @@ function drawFlameGraph({ name, flame }) {
       },
     ],
     {
-      height: 30 + 42 * Math.max(...depths.values()),
+      height: 30 + 42 * levels,
       font: FONT,
       margin: { t: 25, r: 0, b: 5, l: 0 },
     },
