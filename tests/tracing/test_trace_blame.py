@@ -42,7 +42,7 @@ def test_an_installed_application_is_charged_not_its_entry_point(mempool_command
 
 
 def test_a_few_large_arrays_among_many_tiny_ones_do_not_pile_up():
-    body = "return [np.empty(1) for _ in range(40)], np.empty(2**18), np.empty(2**18)"
+    body = "tiny = [np.empty(1) for _ in range(40)]\n    return np.empty(2**18), np.empty(2**18)"
     text = report_on(function(f"{INSTALLED}/sklearn/scaler.py", body))
     assert "made inside sklearn" in text and "pile up" not in text and "out=" not in text
     assert "pile up" not in report_on(function("mine.py", body))
