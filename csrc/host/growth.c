@@ -73,10 +73,11 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
     return start;
 }
 
-/* Copying to warm pages beats faulting in new ones if there are many, and then cannot be quadratic. */
+/* Copying to warm pages beats faulting in new ones, if it is not done at every small step. */
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
     mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
-    return 2 * length >= 3 * mp_length(block->range) && mp_size_index_fit(&heap->space.cached, shape);
+    bool is_rare = 2 * length >= 3 * mp_length(block->range) || !(block->marks & MP_COPIED_TO_GROW);
+    return is_rare && mp_size_index_fit(&heap->space.cached, shape);
 }
 
 bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {

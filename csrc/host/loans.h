@@ -22,6 +22,7 @@ enum {
     MP_GUESSED_WRONG = 1 << 4, /* it looked sparse in huge pages */
     MP_ZEROED = 1 << 5,
     MP_HAS_CANARY = 1 << 6,
+    MP_COPIED_TO_GROW = 1 << 7,
 };
 
 /* All zeros is the start. */

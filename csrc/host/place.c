@@ -74,6 +74,10 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
 static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bool cold) {
     mp_extent *cached = mp_size_index_fit(&heap->space.cached, shape);
     if (!cached) return take_vacant(heap, shape, demand, !cold);
+    mp_extent *roomiest = mp_size_index_largest(&heap->space.cached);
+    if (demand->grown && mp_has_own_pages(heap, demand->size) &&
+        mp_place(shape, roomiest->range.start).end <= roomiest->range.end)
+        cached = roomiest;
     mp_range range = mp_place(shape, cached->range.start);
     if (!cold) {
         mp_extent *block = mp_space_carve(&heap->space, cached, range);
@@ -112,6 +116,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_page_map_set(block->address, (uintptr_t)block, &host->spare_leaf);
     block->is_plain = stock == MP_WOULD_REUSE_WRITTEN && block != host->paging.sample;
     if (demand->zeroed) block->marks |= MP_ZEROED;
+    if (demand->grown) block->marks |= MP_COPIED_TO_GROW;
     if (stock == MP_WOULD_MAP) block->marks |= MP_MALLOC_WOULD_MAP;
     if (would_be_untouched && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
     /* Stock would not touch a page for the canary, so they are few. */

@@ -63,15 +63,17 @@ static bool follow(job *followed) {
     if (!followed->watched) { /* One granule proves too little for faulting. */
         if (followed->to_advise) mp_os_advise_huge(followed->granules, true);
         followed->watched = 1;
-        if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 1 + LEAD) *followed = (job){0};
+        if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 2 + LEAD) *followed = (job){0};
         return true;
     }
-    uintptr_t target = granule(followed, followed->watched + LEAD);
-    followed->watched += 2;
-    if (followed->watched + LEAD >= mp_length(followed->granules) / MP_GRANULE) {
+    size_t count = mp_length(followed->granules) / MP_GRANULE, ahead = followed->watched + LEAD;
+    uintptr_t target = granule(followed, ahead);
+    /* A job is followed to its end, which alone shows that nothing was wasted. */
+    if ((followed->watched += 2) >= count) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
+    if (ahead + 1 >= count) return true;
     in_hand = (mp_range){target, target + MP_GRANULE};
     pthread_mutex_unlock(&lock);
     mp_os_fault_in(mp_range_at(target, MP_GRANULE));
@@ -100,7 +102,7 @@ static void work(void) {
 
 bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
     mp_range granules = mp_inner(fresh, MP_GRANULE);
-    if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 1 + LEAD)) return false;
+    if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 2 + LEAD)) return false;
     bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
     pthread_mutex_lock(&lock);
     if (offers_to_decline) {
