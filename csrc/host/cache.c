@@ -162,6 +162,7 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     /* Pages that were never written did not count toward the process's peak. */
     host->peak = mp_excess(host->peak, mp_excess(range.end - kept.end, spare));
     host->spare -= spare;
+    mp_revoke_canary(heap, extent);
     extent->stream = 0;
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
@@ -184,7 +185,6 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_loans_end(&host->loans, block);
     if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
     mp_paging_forget(&host->paging, block);
-    host->canaries -= !!(block->marks & MP_HAS_CANARY);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;

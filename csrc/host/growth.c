@@ -5,6 +5,7 @@
 #include "core/site.h"
 #include "host/host_heap.h"
 #include "host/prefault.h"
+#include "host/probe.h"
 #include "os/bytes.h"
 #include "os/sanitizer.h"
 
@@ -13,12 +14,14 @@
 static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh) {
     mp_host_heap *host = mp_host_of(heap);
     mp_range added = {mp_bytes_of(block).end, (uintptr_t)block->address + size};
+    mp_revoke_canary(heap, block);
     block->requested = size;
     block->is_plain = false;
     if (mp_length(fresh)) block->marks |= MP_MAY_BE_SPARSE;
     mp_unpoison(added.start, mp_length(added));
     mp_range lazy = mp_loans_lend(&host->loans, block, added, fresh);
     if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
+    if (mp_length(added) && mp_grant_canary(heap, block)) mp_set_canary(added);
     mp_host_note_need(heap);
 }
 
@@ -93,8 +96,6 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     mp_range fresh = {0, 0};
     mp_loans_end(&host->loans, block);
     mp_paging_drop_sample(&host->paging, block);
-    host->canaries -= !!(block->marks & MP_HAS_CANARY);
-    block->marks &= ~MP_HAS_CANARY;
     if (size < block->requested) {
         mp_poison((char *)block->address + size, block->requested - size);
         if (end < block->range.end) shrink(heap, block, end);

@@ -76,6 +76,21 @@ static inline mp_range mp_bytes_of(const mp_extent *block) {
     return mp_range_at((uintptr_t)block->address, block->requested);
 }
 
+/* A canary may be on a page that would otherwise stay untouched, so few blocks have one. */
+static inline bool mp_grant_canary(mp_heap *heap, mp_extent *block) {
+    enum { MOST_CANARIES = 256 };
+    mp_host_heap *host = mp_host_of(heap);
+    if (!mp_has_own_pages(heap, block->requested) || block->spare || host->canaries == MOST_CANARIES) return false;
+    host->canaries++;
+    block->marks |= MP_HAS_CANARY;
+    return true;
+}
+
+static inline void mp_revoke_canary(mp_heap *heap, mp_extent *block) {
+    mp_host_of(heap)->canaries -= !!(block->marks & MP_HAS_CANARY);
+    block->marks &= ~MP_HAS_CANARY;
+}
+
 /* place.c */
 mp_block mp_host_take(mp_heap *heap, const mp_demand *demand);
 void mp_host_prepare(const mp_block *block, const mp_demand *demand);

@@ -11,7 +11,6 @@
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
  * wait for unrelated stores. So blocks start this far apart within the period. */
 enum { STAGGER = 13 * 64, STAGGER_PERIOD = 4096 };
-enum { MOST_CANARIES = 256 };
 
 /* The extent's size depends on the block's alone, so that a freed one fits the next of its kind. */
 static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, size_t *offset) {
@@ -119,11 +118,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     if (demand->grown) block->marks |= MP_COPIED_TO_GROW;
     if (stock == MP_WOULD_MAP) block->marks |= MP_MALLOC_WOULD_MAP;
     if (would_be_untouched && (demand->zeroed || !made.reused)) block->marks |= MP_MAY_BE_SPARSE;
-    /* Stock would not touch a page for the canary, so they are few. */
-    made.gets_canary = would_be_untouched && !demand->zeroed && mp_has_own_pages(heap, demand->size) &&
-                       !block->spare && host->canaries < MOST_CANARIES;
-    if (made.gets_canary) block->marks |= MP_HAS_CANARY;
-    host->canaries += made.gets_canary;
+    made.gets_canary = would_be_untouched && !demand->zeroed && mp_grant_canary(heap, block);
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
         made.lazy = mp_loans_lend(&host->loans, block, mp_bytes_of(block), made.fresh);
