@@ -50,7 +50,8 @@ struct mp_extent {
     /* While live. These are set as the block is made, and read by its owner without the lock. */
     bool is_native;
     bool is_plain;  /* the policy need not see it freed, so a thread may cache it */
-    bool is_sparse; /* the core knows that most of it holds no memory */
+    bool is_sparse; /* most of it is known to hold no memory */
+    bool is_coarse; /* the host's: it came resident, or in huge pages, so a few writes use all of it */
 };
 
 /* Where a block may start. */

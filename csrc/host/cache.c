@@ -136,29 +136,36 @@ void mp_host_follow_address_limit(mp_heap *heap) {
 
 /* The part of a freed block that is worth caching: up to the last piece that was written, if most
  * before it were too. Later owners would otherwise make the rest resident bit by bit. */
-static mp_range written_part(mp_heap *heap, mp_extent *extent, mp_range probed) {
-    mp_probe probe = mp_probe_of(probed, MP_MOST_PEEKS, extent->marks & MP_HAS_CANARY);
-    mp_unpoison(probed.start, mp_length(probed));
-    unsigned written = mp_probe_freed(probe), end = written ? mp_log2(written) + 1 : 0;
-    mp_poison(probed.start, mp_length(probed));
-    if (written == mp_all_pieces(probe)) mp_paging_saw_dense(&mp_host_of(heap)->paging, extent);
-    if (2 * (unsigned)__builtin_popcount(written) <= end) end = 0;
-    if (2 * end <= probe.count) mp_paging_saw_sparse(&mp_host_of(heap)->paging, extent);
+static mp_range written_part(mp_paging *paging, mp_extent *extent, mp_range used) {
+    mp_probe probe = mp_probe_of(used, MP_MOST_PEEKS, extent->marks & MP_HAS_CANARY);
+    unsigned written = mp_probe_freed(probe, extent->is_coarse), count = (unsigned)__builtin_popcount(written);
+    unsigned end = written ? mp_log2(written) + 1 : 0;
+    if (extent->is_coarse && count > 1 && 2 * end > probe.count) count = end = probe.count;
+    if (count == probe.count) mp_paging_saw_dense(paging, extent, written == mp_all_pieces(probe));
+    if (2 * count <= end) end = 0;
+    if (2 * end <= probe.count) mp_paging_saw_sparse(paging, extent);
     if (end == probe.count) return extent->range;
     return (mp_range){extent->range.start, end ? mp_piece_start(probe, end) : extent->range.start};
+}
+
+static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *block, mp_range used) {
+    mp_unpoison(used.start, mp_length(used));
+    mp_range kept = written_part(&host->paging, extent, used);
+    uint64_t key = mp_forecast_key(block->requested, block->marks & MP_ZEROED, block->is_native);
+    mp_forecast *surveyed = mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
+    if (surveyed && !block->is_native && mp_os_huge_page_size() == MP_GRANULE)
+        surveyed->is_thin = mp_probe_is_thinly_written(used);
+    mp_poison(used.start, mp_length(used));
+    return kept;
 }
 
 size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, mp_range used) {
     mp_host_heap *host = mp_host_of(heap);
     mp_range range = extent->range, kept = range;
     size_t spare = extent->spare;
-    if (extent->is_sparse) {
-        kept.end = kept.start;
-    } else if (block->marks & MP_MAY_BE_SPARSE && mp_length(used) >= MP_SMALLEST_PROBED) {
-        kept = written_part(heap, extent, used);
-        uint64_t key = mp_forecast_key(block->requested, block->marks & MP_ZEROED, block->is_native);
-        mp_forecast_learn(&host->forecasts, key, range.end - kept.end);
-    }
+    if (extent->is_sparse) kept.end = kept.start;
+    else if (block->marks & MP_MAY_BE_SPARSE && mp_length(used) >= MP_SMALLEST_PROBED)
+        kept = examine(host, extent, block, used);
     /* Pages that were never written did not count toward the process's peak. */
     host->peak = mp_excess(host->peak, mp_excess(range.end - kept.end, spare));
     host->spare -= spare;

@@ -28,7 +28,7 @@ static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh)
 static void shrink(mp_heap *heap, mp_extent *block, uintptr_t end) {
     mp_extent *tail = mp_space_split(&heap->space, block, end);
     tail->stream = 0;
-    tail->is_sparse = false;
+    tail->is_sparse = tail->is_coarse = false;
     tail->requested = 0;
     tail->spare = mp_min(block->spare, mp_length(tail->range));
     block->spare -= tail->spare;

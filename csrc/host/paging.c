@@ -9,9 +9,16 @@
 
 enum { SAMPLED_PIECES = 4, MOST_CONFIDENCE = 4, MOST_DOUBLINGS = 10 };
 
+static size_t *largest_like(mp_paging *paging, const mp_extent *block) {
+    return &paging->largest_dense[!!(block->marks & MP_ZEROED)];
+}
+
+static void note_size(mp_paging *paging, const mp_extent *dense) {
+    *largest_like(paging, dense) = mp_max(*largest_like(paging, dense), dense->requested);
+}
+
 static void gain_confidence(mp_paging *paging, const mp_extent *dense) {
-    size_t *largest = &paging->largest_dense[!!(dense->marks & MP_ZEROED)];
-    *largest = mp_max(*largest, dense->requested);
+    note_size(paging, dense);
     if (++paging->confidence > MOST_CONFIDENCE) paging->confidence = MOST_CONFIDENCE;
 }
 
@@ -43,12 +50,14 @@ void mp_paging_forget(mp_paging *paging, mp_extent *block) {
 }
 
 void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block) {
-    size_t *largest = &paging->largest_dense[!!(block->marks & MP_ZEROED)];
+    size_t *largest = largest_like(paging, block);
     if (block->requested > MP_MOST_EXPOSED) *largest = mp_min(*largest, block->requested / 4);
 }
 
 /* A sample may have been probed before the program came to write it. */
-void mp_paging_saw_dense(mp_paging *paging, mp_extent *block) {
+void mp_paging_saw_dense(mp_paging *paging, mp_extent *block, bool in_every_piece) {
+    note_size(paging, block);
+    if (!in_every_piece) return;
     if (block->marks & MP_GUESSED_WRONG) paging->confidence += penalty(paging);
     gain_confidence(paging, block);
 }

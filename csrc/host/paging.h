@@ -35,6 +35,6 @@ void mp_paging_drop_sample(mp_paging *paging, mp_extent *block);
 void mp_paging_forget(mp_paging *paging, mp_extent *block);
 /* Called for a freed block that turns out to be filled, or mostly unwritten. */
 void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block);
-void mp_paging_saw_dense(mp_paging *paging, mp_extent *block);
+void mp_paging_saw_dense(mp_paging *paging, mp_extent *block, bool in_every_piece);
 
 #endif

@@ -35,9 +35,10 @@ bool mp_host_commit(mp_heap *heap, const mp_extent *vacant, mp_range fresh) {
     return !mp_length(closed) || backend->commit(backend, closed);
 }
 
+static uint64_t key_of(const mp_demand *demand) { return mp_forecast_key(demand->size, demand->zeroed, demand->native); }
+
 static size_t forecast(mp_heap *heap, const mp_demand *demand) {
-    uint64_t key = mp_forecast_key(demand->size, demand->zeroed, demand->native);
-    return mp_forecast_unwritten(&mp_host_of(heap)->forecasts, key);
+    return mp_forecast_unwritten(&mp_host_of(heap)->forecasts, key_of(demand));
 }
 
 static mp_site site_of_own_segment(mp_space *space, mp_shape shape) {
@@ -51,7 +52,8 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
     /* The kernel can grow a block without copying only if it is all one mapping. */
     bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE;
-    bool speculate = !alone && mp_paging_speculates(&host->paging, demand, mp_heap_committed(heap));
+    bool may_be_huge = !alone && !mp_forecast_is_thin(&host->forecasts, key_of(demand));
+    bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, mp_heap_committed(heap));
     size_t reserved = heap->space.reserved;
     mp_site site = alone ? site_of_own_segment(&heap->space, shape)
                          : mp_find_site(&heap->space, shape, (mp_siting){reuse, speculate, LEAST_SEGMENT});
@@ -60,7 +62,8 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
-    bool is_advised = !alone && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
+    bool is_advised = may_be_huge && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
+    block->is_coarse = is_advised && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
     fresh = mp_overlap(fresh, block->range);
     host->spare += block->spare = mp_min(forecast(heap, demand), mp_length(fresh));
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
@@ -113,6 +116,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
 
     block->address = (char *)block->address + offset;
     mp_page_map_set(block->address, (uintptr_t)block, &host->spare_leaf);
+    block->is_coarse |= made.reused;
     block->is_plain = stock == MP_WOULD_REUSE_WRITTEN && block != host->paging.sample;
     if (demand->zeroed) block->marks |= MP_ZEROED;
     if (demand->grown) block->marks |= MP_COPIED_TO_GROW;

@@ -1,5 +1,6 @@
 #include "host/probe.h"
 
+#include "core/backend.h"
 #include "os/bytes.h"
 
 enum { SPOT = 512 };
@@ -39,10 +40,28 @@ static bool holds_data(mp_probe probe, unsigned piece) {
     return !mp_is_filled_with((void *)page.start, mp_length(page), 0);
 }
 
-unsigned mp_probe_freed(mp_probe probe) {
+unsigned mp_probe_freed(mp_probe probe, bool thoroughly) {
     unsigned written = 0;
     if (probe.has_canary && !*(char *)(probe.range.end - 1)) return mp_all_pieces(probe);
-    if (!holds_data(probe, probe.count / 8) && !holds_data(probe, probe.count * 5 / 8)) return 0;
+    if (!thoroughly && !holds_data(probe, probe.count / 8) && !holds_data(probe, probe.count * 5 / 8)) return 0;
     for (unsigned piece = 0; piece < probe.count; piece++) written |= (unsigned)holds_data(probe, piece) << piece;
     return written;
+}
+
+/* A granule was touched if reading it is no fault. One that holds only zeros was read, which is far
+ * quicker in huge pages; a probe accounts for two. */
+bool mp_probe_is_thinly_written(mp_range range) {
+    enum { PAGE = 4096, MOST_GRANULES = 1024, MOST_SCANNED = 32 };
+    mp_range granules = mp_inner(range, MP_GRANULE);
+    size_t step = (mp_length(granules) / MP_GRANULE / MOST_GRANULES + 1) * MP_GRANULE;
+    size_t scanned = 0, only_read = 0, pages = 0;
+    for (uintptr_t at = granules.start; at < granules.end && scanned < MOST_SCANNED; at += step) {
+        size_t faults = mp_os_fault_count(), before = pages;
+        (void)*(volatile char *)at;
+        if (mp_os_fault_count() != faults) continue;
+        for (uintptr_t page = at; page < at + MP_GRANULE; page += PAGE) pages += !mp_is_filled_with((void *)page, PAGE, 0);
+        scanned++;
+        only_read += pages == before;
+    }
+    return scanned > only_read && only_read <= 2 + scanned / 8 && pages < (scanned - only_read) * (MP_GRANULE / PAGE / 6);
 }

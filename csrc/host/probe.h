@@ -33,8 +33,10 @@ static inline unsigned mp_all_pieces(mp_probe probe) { return (1u << probe.count
 /* For a block that is about to be handed out. `zeros` need no clearing, and are not touched. */
 void mp_probe_clear(mp_probe probe, mp_range zeros);
 /* A bit for each piece that was written. The first costs a system call, and is safe on a block
- * that is in use. The second gives up early, since reading an untouched page is a fault. */
+ * that is in use. The second may give up early, since reading an untouched page is a fault. */
 unsigned mp_probe_live(mp_probe probe);
-unsigned mp_probe_freed(mp_probe probe);
+unsigned mp_probe_freed(mp_probe probe, bool thoroughly);
+/* Whether a freed block's huge pages were each faulted in for only a few writes. */
+bool mp_probe_is_thinly_written(mp_range range);
 
 #endif
