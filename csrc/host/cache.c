@@ -24,7 +24,7 @@ size_t mp_host_release(mp_heap *heap, size_t bytes) {
 /* What malloc would have kept is always allowed. */
 size_t mp_host_margin(const mp_heap *heap) {
     const mp_host_heap *host = mp_host_of(heap);
-    return mp_max(MP_LEAST_MARGIN + host->extra_margin, host->malloc_model.written_bytes);
+    return mp_max(MP_LEAST_MARGIN + mp_max(host->extra_margin, mp_host_lookahead(heap)), host->malloc_model.written_bytes);
 }
 
 static size_t over_budget(const mp_heap *heap) {

@@ -52,6 +52,11 @@ static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state
 /* The bytes of live blocks, but for those that are expected to stay unwritten. */
 static inline size_t mp_host_needed(const mp_heap *heap) { return heap->used - mp_host_of(heap)->spare; }
 
+/* How far beyond a small block the heap may grow, so that a second core has pages to fault in. */
+static inline size_t mp_host_lookahead(const mp_heap *heap) {
+    return mp_min(mp_round_down(mp_host_needed(heap) / 32, MP_GRANULE), 3 * MP_GRANULE);
+}
+
 /* Called whenever blocks have grown. */
 static inline void mp_host_note_need(mp_heap *heap) {
     mp_host_heap *host = mp_host_of(heap);

@@ -62,7 +62,7 @@ mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_ran
         /* Freeing part of a huge page splits it, so the ends are exposed if they can be. */
         lazy = mp_inner(range, MP_GRANULE);
         warm = mp_length(range) - mp_length(lazy);
-        if (!mp_length(lazy) || !make_room(loans, warm)) {
+        if (!mp_length(lazy) || loans->defaults || !make_room(loans, warm)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
         }

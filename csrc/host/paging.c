@@ -83,6 +83,8 @@ bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, size_t com
     return may_guess(paging) && committed + demand->size >= MP_GRANULE / 2;
 }
 
+bool mp_paging_is_sure(const mp_paging *paging) { return paging->confidence == MOST_CONFIDENCE; }
+
 bool mp_paging_suits_growth(const mp_paging *paging, size_t size) {
     return may_guess(paging) && size >= 8 * MP_GRANULE && size <= 4 * paging->largest_dense[0];
 }

@@ -22,6 +22,8 @@ typedef struct {
 bool mp_paging_allows_huge(const mp_demand *demand);
 /* Called before the heap takes vacant memory for a block. */
 bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, size_t committed);
+/* Whether the guess is safe enough to fault pages in before they are touched. */
+bool mp_paging_is_sure(const mp_paging *paging);
 /* Called after: `fresh` is the memory that was vacant. Returns whether it got huge pages. */
 bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
                       bool speculated);

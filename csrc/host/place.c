@@ -7,6 +7,7 @@
 #include "os/sanitizer.h"
 
 #define LEAST_SEGMENT (64 * MP_MIB)
+#define MOST_EAGER (12 * MP_MIB) /* larger blocks are faulted in only as they are seen to be written */
 
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
  * wait for unrelated stores. So blocks start this far apart within the period. */
@@ -60,15 +61,23 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     if (heap->space.reserved != reserved) host->address_limit = backend->address_limit(backend);
     if (!site.vacant) return (mp_block){0};
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
+    bool is_eager = speculate && demand->size <= MOST_EAGER && mp_paging_is_sure(&host->paging) && !forecast(heap, demand);
+    if (is_eager && mp_length(fresh) == MP_GRANULE)
+        fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap), mp_round_down(site.vacant->range.end, MP_GRANULE)));
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
     bool is_advised = may_be_huge && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
     block->is_coarse = is_advised && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
+    uintptr_t grown_to = fresh.end;
     fresh = mp_overlap(fresh, block->range);
     host->spare += block->spare = mp_min(forecast(heap, demand), mp_length(fresh));
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
-    if (!alone && !mp_is_short_of_addresses(heap) &&
-        mp_prefault_offer(fresh, !is_advised && mp_paging_allows_huge(demand)))
+    /* Some of the cache beyond the block may just have been released. The program is about to fault
+     * in the first granule itself. */
+    mp_range ahead = {fresh.start + 1, mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
+    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE))
+                 : !alone && !mp_is_short_of_addresses(heap) &&
+                       mp_prefault_offer(fresh, !is_advised && demand->native && mp_paging_allows_huge(demand)))
         heap->needs_tending = host->has_prefault_job = true;
     return (mp_block){.extent = block, .fresh = fresh, .reused = !mp_length(fresh)};
 }

@@ -18,7 +18,7 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
-    bool to_advise, has_second_core;
+    bool is_eager, to_advise, has_second_core;
     size_t watched;    /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
@@ -46,14 +46,27 @@ static void abandon(job *followed) {
     if (followed->watched > 1) {
         distrust = (unsigned)mp_min(distrust + 3, MOST_DISTRUST);
         offers_to_decline = (1u << distrust) / 4;
-    } else {
+    } else if (!followed->is_eager) {
         resting_until = mp_os_now_ns() + REST_NS;
     }
     *followed = (job){0};
 }
 
-/* Returns whether the program has moved on. */
+static void fault_in(uintptr_t target) {
+    in_hand = mp_range_at(target, MP_GRANULE);
+    pthread_mutex_unlock(&lock);
+    mp_os_fault_in(mp_range_at(target, MP_GRANULE));
+    pthread_mutex_lock(&lock);
+    in_hand = (mp_range){0, 0};
+    pthread_cond_broadcast(&faulted_in);
+}
+
+/* Returns whether there may be more to do at once. */
 static bool follow(job *followed) {
+    if (followed->is_eager) {
+        fault_in(followed->granules.end -= MP_GRANULE);
+        return true;
+    }
     if (!followed->watched) followed->downward = !followed->downward;
     if (!mp_os_is_all_written(mp_range_at(granule(followed, followed->watched), MP_GRANULE))) {
         if (mp_os_now_ns() - followed->progressed_at > PATIENCE_NS) abandon(followed);
@@ -73,13 +86,7 @@ static bool follow(job *followed) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
-    if (ahead + 1 >= count) return true;
-    in_hand = (mp_range){target, target + MP_GRANULE};
-    pthread_mutex_unlock(&lock);
-    mp_os_fault_in(mp_range_at(target, MP_GRANULE));
-    pthread_mutex_lock(&lock);
-    in_hand = (mp_range){0, 0};
-    pthread_cond_broadcast(&faulted_in);
+    if (ahead + 1 < count) fault_in(target);
     return true;
 }
 
@@ -100,6 +107,23 @@ static void work(void) {
     }
 }
 
+static void add(job new_job) {
+    job *stalest = jobs;
+    for (job *each = jobs; each < jobs + MOST_JOBS && mp_length(stalest->granules); each++)
+        if (!mp_length(each->granules) || each->progressed_at < stalest->progressed_at) stalest = each;
+    if (mp_length(stalest->granules)) abandon(stalest);
+    *stalest = new_job;
+    stalest->progressed_at = mp_os_now_ns();
+}
+
+bool mp_prefault_eagerly(mp_range granules) {
+    if (!mp_length(granules) || !mp_os_has_second_core_nearby()) return false;
+    pthread_mutex_lock(&lock);
+    add((job){granules, .is_eager = true});
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
 bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
     mp_range granules = mp_inner(fresh, MP_GRANULE);
     if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 2 + LEAD)) return false;
@@ -108,12 +132,7 @@ bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
     if (offers_to_decline) {
         offers_to_decline--;
     } else if (mp_os_now_ns() >= resting_until && (has_second_core || may_become_huge)) {
-        job *stalest = jobs;
-        for (job *each = jobs; each < jobs + MOST_JOBS; each++)
-            if (each->progressed_at < stalest->progressed_at) stalest = each;
-        if (mp_length(stalest->granules)) abandon(stalest);
-        *stalest = (job){granules, .to_advise = may_become_huge, .has_second_core = has_second_core,
-                         .progressed_at = mp_os_now_ns()};
+        add((job){granules, .to_advise = may_become_huge, .has_second_core = has_second_core});
         accepted = true;
     }
     pthread_mutex_unlock(&lock);

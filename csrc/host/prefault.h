@@ -1,6 +1,6 @@
-/* Shares the page faults of a large new block with a second core.
+/* Shares the page faults of new memory with a second core.
  *
- * While a program writes such a block from one end to the other, a thread faults in every other
+ * While a program writes a large block from one end to the other, a thread faults in every other
  * granule just ahead of it. The granules between, left to the program, show how far it has come.
  * So a block that is only read, or written here and there, gains no memory, and one that is left
  * half written gains at most two granules. Contents are never changed. */
@@ -14,6 +14,8 @@
 /* Offers vacant memory that has just been handed out. If it `may_become_huge`, it gets huge pages
  * once its first granule has been filled. If this returns true, call for the service. */
 bool mp_prefault_offer(mp_range fresh, bool may_become_huge);
+/* Offers a few granules that are all but sure to be written. The thread starts at the far end. */
+bool mp_prefault_eagerly(mp_range granules);
 /* Once this returns, nothing in `range` is faulted in or advised, until it is offered again. */
 void mp_prefault_cancel(mp_range range);
 
