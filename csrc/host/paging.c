@@ -2,6 +2,7 @@
 
 #include "host/host.h"
 #include "host/host_heap.h"
+#include "host/prefault.h"
 #include "host/probe.h"
 
 #define NUMPY_HUGE_SIZE (4 * MP_MIB)  /* NumPy asks for huge pages from here up */
@@ -93,6 +94,18 @@ void mp_paging_set(mp_range pages, bool huge) {
     if (mp_host_huge_pages() != MP_HUGE_NEVER && mp_os_huge_page_size()) mp_os_advise_huge(pages, huge);
 }
 
+/* A virtual machine may have returned its free huge pages to its host, while small ones are at hand.
+ * They are still worth having, but not for more than a tenth of the program's time. */
+static bool can_afford_huge_pages(mp_paging *paging, size_t bytes) {
+    enum { SMALL_PAGES_NS = 1000000, ADVANCE_NS = 300000000, SHARE = 10 }; /* the first for a granule */
+    int64_t loss = (mp_prefault_huge_page_ns() - SMALL_PAGES_NS) * (int64_t)(bytes / MP_GRANULE + 1) / 2;
+    if (loss <= 0) return true;
+    int64_t now = mp_os_now_ns();
+    if (paging->repaid_at > now + ADVANCE_NS) return false;
+    paging->repaid_at = (paging->repaid_at > now ? paging->repaid_at : now) + SHARE * loss;
+    return true;
+}
+
 bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
                       bool speculated) {
     if (!mp_paging_allows_huge(demand)) return false;
@@ -102,7 +115,8 @@ bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *dema
         paging->sample = block;
         paging->sample_speculated = speculated;
     }
-    if (!speculated && (demand->native || demand->size < NUMPY_HUGE_SIZE)) return false;
+    bool stock_would = !demand->native && demand->size >= NUMPY_HUGE_SIZE;
+    if (!stock_would && !(speculated && (demand->size > MP_MOST_EXPOSED || can_afford_huge_pages(paging, mp_length(fresh))))) return false;
     /* Under NumPy, a block's first page is always small. */
     if (!speculated) fresh.start = mp_max(fresh.start, block->range.start + 1);
     mp_paging_set(mp_inner(fresh, mp_os_huge_page_size()), true);

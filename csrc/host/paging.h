@@ -16,6 +16,7 @@ typedef struct {
     mp_extent *sample; /* the live block that will be probed next */
     bool sample_speculated;
     size_t growth_since_sample;
+    int64_t repaid_at; /* when the time lost to slow huge pages will have been earned back */
     size_t largest_dense[2]; /* of blocks lately seen to be filled: those not zeroed, and those zeroed */
 } mp_paging;
 

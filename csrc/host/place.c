@@ -75,9 +75,9 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     /* Some of the cache beyond the block may just have been released. The program is about to fault
      * in the first granule itself. */
     mp_range ahead = {fresh.start + 1, mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
-    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE))
+    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), is_advised)
                  : !alone && !mp_is_short_of_addresses(heap) &&
-                       mp_prefault_offer(fresh, !is_advised && demand->native && mp_paging_allows_huge(demand)))
+                       mp_prefault_offer(fresh, !speculate && demand->native && mp_paging_allows_huge(demand)))
         heap->needs_tending = host->has_prefault_job = true;
     return (mp_block){.extent = block, .fresh = fresh, .reused = !mp_length(fresh)};
 }

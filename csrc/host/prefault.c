@@ -18,7 +18,7 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
-    bool is_eager, to_advise, has_second_core;
+    bool is_eager, is_huge, to_advise, has_second_core;
     size_t watched;    /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
@@ -34,6 +34,9 @@ static job jobs[MOST_JOBS];
 static mp_range in_hand; /* the granule being faulted in, with the lock dropped */
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
+static _Atomic int64_t huge_page_ns; /* an estimate, which orders nothing */
+
+int64_t mp_prefault_huge_page_ns(void) { return huge_page_ns; }
 
 static uintptr_t granule(const job *followed, size_t number) {
     return followed->downward ? followed->granules.end - (number + 1) * MP_GRANULE
@@ -64,7 +67,10 @@ static void fault_in(uintptr_t target) {
 /* Returns whether there may be more to do at once. */
 static bool follow(job *followed) {
     if (followed->is_eager) {
+        bool is_huge = followed->is_huge;
+        int64_t started = mp_os_now_ns();
         fault_in(followed->granules.end -= MP_GRANULE);
+        if (is_huge) huge_page_ns = (huge_page_ns + mp_os_now_ns() - started) / 2;
         return true;
     }
     if (!followed->watched) followed->downward = !followed->downward;
@@ -116,10 +122,10 @@ static void add(job new_job) {
     stalest->progressed_at = mp_os_now_ns();
 }
 
-bool mp_prefault_eagerly(mp_range granules) {
+bool mp_prefault_eagerly(mp_range granules, bool are_huge) {
     if (!mp_length(granules) || !mp_os_has_second_core_nearby()) return false;
     pthread_mutex_lock(&lock);
-    add((job){granules, .is_eager = true});
+    add((job){granules, .is_eager = true, .is_huge = are_huge});
     pthread_mutex_unlock(&lock);
     return true;
 }

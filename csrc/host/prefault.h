@@ -15,7 +15,9 @@
  * once its first granule has been filled. If this returns true, call for the service. */
 bool mp_prefault_offer(mp_range fresh, bool may_become_huge);
 /* Offers a few granules that are all but sure to be written. The thread starts at the far end. */
-bool mp_prefault_eagerly(mp_range granules);
+bool mp_prefault_eagerly(mp_range granules, bool are_huge);
+/* How long such huge pages have lately taken; 0 if there has been none. */
+int64_t mp_prefault_huge_page_ns(void);
 /* Once this returns, nothing in `range` is faulted in or advised, until it is offered again. */
 void mp_prefault_cancel(mp_range range);
 
