@@ -56,9 +56,9 @@ bool mp_probe_is_thinly_written(mp_range range) {
     size_t step = (mp_length(granules) / MP_GRANULE / MOST_GRANULES + 1) * MP_GRANULE;
     size_t scanned = 0, only_read = 0, pages = 0;
     for (uintptr_t at = granules.start; at < granules.end && scanned < MOST_SCANNED; at += step) {
-        size_t faults = mp_os_fault_count(), before = pages;
+        size_t faults = mp_os_thread_faults(), before = pages;
         (void)*(volatile char *)at;
-        if (mp_os_fault_count() != faults) continue;
+        if (mp_os_thread_faults() != faults) continue;
         for (uintptr_t page = at; page < at + MP_GRANULE; page += PAGE) pages += !mp_is_filled_with((void *)page, PAGE, 0);
         scanned++;
         only_read += pages == before;

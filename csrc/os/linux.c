@@ -208,11 +208,6 @@ size_t mp_os_thread_faults(void) {
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
 }
 
-size_t mp_os_fault_count(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
-}
-
 /* ---- Limits ---- */
 
 /* A limit on any ancestor binds too, and a container may see only the topmost of them. */

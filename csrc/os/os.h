@@ -56,8 +56,6 @@ bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size);
 
 size_t mp_os_thread_faults(void); /* so far; 0 if unknown */
 
-size_t mp_os_fault_count(void); /* of this thread; 0 if unknown */
-
 /* ---- Limits ---- */
 
 /* Whether the kernel would let malloc have this much in one piece. */

@@ -42,7 +42,6 @@ void mp_os_reclaim(mp_range pages) {}
 bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) { return false; }
 size_t mp_os_thread_faults(void) { return 0; }
 
-size_t mp_os_fault_count(void) { return 0; }
 size_t mp_os_memory_size(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * mp_os_page_size(); }
 size_t mp_os_cgroup_limit(const char *membership, const char *mount) { return SIZE_MAX; }
 
