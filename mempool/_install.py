@@ -30,6 +30,8 @@ def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Po
         pool.limit = limit
     if home is _core.HOST:
         _install_in_numpy(pool)
+        # Under `mempool run`, the command has decided what else is pooled.
+        _core.serve_raw_allocator("mempool._startup" not in sys.modules)
     else:
         from mempool._cuda.install import install_in_cupy
 
@@ -54,6 +56,7 @@ def uninstall(device: str | None = None) -> None:
     home = None if device is None else find_device(device)
     if home in (None, _core.HOST):
         release("cpu", install)
+        _core.serve_raw_allocator(False)
     if home is not _core.HOST:
         release("cuda", install)
     trim_default_pools()

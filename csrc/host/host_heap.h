@@ -54,6 +54,7 @@ static inline size_t mp_host_needed(const mp_heap *heap) { return heap->used - m
 
 /* How far beyond a small block the heap may grow, so that a second core has pages to fault in. */
 static inline size_t mp_host_lookahead(const mp_heap *heap) {
+    if (!mp_paging_is_sure(&mp_host_of(heap)->paging)) return 0;
     return mp_min(mp_round_down(mp_host_needed(heap) / 32, MP_GRANULE), 3 * MP_GRANULE);
 }
 

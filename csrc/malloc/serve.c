@@ -7,7 +7,6 @@
 #include <errno.h>
 
 #include "core/state.h"
-#include "malloc/preload.h"
 
 #define THRESHOLD (64 * MP_KIB)
 
@@ -41,10 +40,14 @@ static void trim(void) {
 
 static const mp_malloc_server server = {THRESHOLD, mp_page_map, allocate, resize, release, mp_native_size, trim};
 
+const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
+    if (pool->debug) return NULL;
+    if (!served) mp_pool_retain(served = pool);
+    return &server;
+}
+
 const char *mp_malloc_serve(mp_pool *pool) {
     const char *(*entry)(const mp_malloc_server *) = dlsym(RTLD_DEFAULT, MP_PRELOAD_ENTRY);
     if (!entry) return "mempool's library was not preloaded";
-    if (pool->debug) return "MEMPOOL_DEBUG checks arrays only";
-    if (!served) mp_pool_retain(served = pool);
-    return entry(&server);
+    return mp_malloc_server_of(pool) ? entry(&server) : "MEMPOOL_DEBUG checks arrays only";
 }

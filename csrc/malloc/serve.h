@@ -3,9 +3,13 @@
 #define MP_SERVE_H
 
 #include "core/pool.h"
+#include "malloc/preload.h"
 
-/* `pool` is a host pool, the same on every call, and is kept for good. Callers take turns. Returns
- * NULL, or why malloc is left alone. */
+/* For both, `pool` is a host pool, the same on every call, and is kept for good. Callers take turns. */
+
+/* What any hook on an allocator needs. NULL if the pool is checking for errors. */
+const mp_malloc_server *mp_malloc_server_of(mp_pool *pool);
+/* Returns NULL, or why malloc is left alone. */
 const char *mp_malloc_serve(mp_pool *pool);
 
 #endif

@@ -19,6 +19,9 @@ cdef extern from "malloc/serve.h" nogil:
     const char *mp_malloc_serve(mp_pool *pool)
     size_t mp_native_bytes()
 
+cdef extern from "raw_allocator.h":
+    void mp_serve_raw_allocator(mp_pool *pool)
+
 cdef extern from "os/os.h" nogil:
     size_t mp_os_resident_bytes()
 
@@ -238,6 +241,12 @@ def serve_malloc():
     cdef RawPool pool = default_host_pool()
     cdef const char *reason = mp_malloc_serve(pool.pool)
     return None if reason == NULL else reason.decode()
+
+
+def serve_raw_allocator(bint wanted):
+    """Serve the large blocks of CPython's raw allocator from the default pool, or cease to."""
+    cdef RawPool pool = default_host_pool()
+    mp_serve_raw_allocator(pool.pool if wanted else NULL)
 
 
 def native_bytes():

@@ -176,3 +176,29 @@ def test_arrays_reuse_what_malloc_freed():
         np.empty(30 << 20, "uint8")
         assert pool.stats().reuse_count == 1
     """)
+
+
+@pytest.mark.parametrize("traced_first", [False, True])
+def test_install_reaches_pythons_own_large_blocks(isolated, traced_first):
+    isolated(f"""
+        import pickle, tracemalloc
+
+        older = bytearray(b"o" * MIB)
+        if {traced_first}:
+            tracemalloc.start()
+        mempool.install()
+        text = bytearray()
+        for _ in range(3000):
+            text += b"t" * 1000
+        older += text
+        assert (mempool.process_stats().native_bytes >= len(text)) != {traced_first}
+        tracemalloc.start()
+        copy = pickle.loads(pickle.dumps(text))
+        tracemalloc.stop()
+        mempool.uninstall()
+        del text[100:]
+        assert (older, copy, text) == (b"o" * MIB + copy, b"t" * 3_000_000, b"t" * 100)
+        before = mempool.process_stats().native_bytes
+        later = bytes(MIB)
+        assert mempool.process_stats().native_bytes == before
+    """)

@@ -1,0 +1,76 @@
+#include <Python.h>
+
+#include "raw_allocator.h"
+
+#include "os/os.h"
+
+#if defined(__GLIBC__) && MP_OS_LINUX
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include "malloc/serve.h"
+
+/* Both are set before the hook is, and never again. */
+static PyMemAllocatorEx next;
+static const mp_malloc_server *server;
+/* Sequentially consistent. Either value is safe to act on, so readers need no more. */
+static atomic_size_t threshold = SIZE_MAX;
+
+static bool is_served(const void *block) { return mp_page_map_get(server->page_map, block); }
+
+static void *serve(size_t size, bool zeroed) {
+    return size >= threshold ? server->allocate(size, 1, zeroed) : NULL;
+}
+
+static void *raw_malloc(void *context, size_t size) {
+    void *block = serve(size, false);
+    return block ? block : next.malloc(context, size);
+}
+
+static void *raw_calloc(void *context, size_t count, size_t size) {
+    void *block = serve(count * size, true); /* CPython has checked the product */
+    return block ? block : next.calloc(context, count, size);
+}
+
+static void raw_free(void *context, void *block) {
+    if (is_served(block)) server->release(block);
+    else next.free(context, block);
+}
+
+/* As in the preloaded library, a block that was large before the pool came stays where it is. */
+static void *raw_realloc(void *context, void *block, size_t size) {
+    bool was_served = is_served(block);
+    if (was_served && size >= server->threshold / 2 && server->resize(&block, size)) return block;
+    if (!was_served && size < threshold) return next.realloc(context, block, size);
+    size_t old_size = was_served ? server->size_of(block) : malloc_usable_size(block);
+    void *moved = was_served ? next.malloc(context, size) : old_size / 2 < threshold ? serve(size, false) : NULL;
+    if (!moved) return was_served ? NULL : next.realloc(context, block, size);
+    if (block) memcpy(moved, block, mp_min(size, old_size));
+    raw_free(context, block);
+    return moved;
+}
+
+/* Whoever hooked the allocator before us, as tracemalloc does, may later put back what they found,
+ * and our blocks would then go to the C library. */
+static bool is_pythons_own(const PyMemAllocatorEx *allocator) {
+    Dl_info found, python;
+    return !allocator->ctx && dladdr((void *)allocator->free, &found) &&
+           dladdr((void *)PyMem_RawFree, &python) && found.dli_fbase == python.dli_fbase;
+}
+
+void mp_serve_raw_allocator(mp_pool *pool) {
+    if (pool && !server) {
+        PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &next);
+        if (!is_pythons_own(&next) || !(server = mp_malloc_server_of(pool))) return;
+        /* Other threads may see a mixture of the two tables, which is safe until the threshold falls. */
+        PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){NULL, raw_malloc, raw_calloc, raw_realloc, raw_free});
+    }
+    threshold = pool ? server->threshold : SIZE_MAX;
+}
+
+#else
+
+void mp_serve_raw_allocator(mp_pool *pool) {}
+
+#endif
