@@ -16,7 +16,9 @@ static uintptr_t spot(mp_probe probe, unsigned piece) {
 void mp_probe_clear(mp_probe probe, mp_range zeros) {
     for (unsigned piece = 0; piece < probe.count; piece++) {
         mp_range bytes = mp_range_at(spot(probe, piece), SPOT);
-        if (mp_length(mp_overlap(bytes, zeros)) < SPOT) memset((void *)bytes.start, 0, SPOT);
+        /* Reading first, so as to make no page resident. */
+        if (mp_length(mp_overlap(bytes, zeros)) < SPOT && !mp_is_filled_with((void *)bytes.start, SPOT, 0))
+            memset((void *)bytes.start, 0, SPOT);
     }
 }
 
