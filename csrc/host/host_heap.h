@@ -86,7 +86,10 @@ static inline mp_range mp_bytes_of(const mp_extent *block) {
 static inline bool mp_grant_canary(mp_heap *heap, mp_extent *block) {
     enum { MOST_CANARIES = 256 };
     mp_host_heap *host = mp_host_of(heap);
-    if (!mp_has_own_pages(heap, block->requested) || block->spare || host->canaries == MOST_CANARIES) return false;
+    bool may_be_in_huge_page = mp_round_up(mp_bytes_of(block).end, MP_GRANULE) <= block->range.end;
+    if (!mp_has_own_pages(heap, block->requested) || block->spare || may_be_in_huge_page ||
+        host->canaries == MOST_CANARIES)
+        return false;
     host->canaries++;
     block->marks |= MP_HAS_CANARY;
     return true;
