@@ -1,24 +1,31 @@
 """Builds the C libraries and the Cython modules. Everything else is declared in pyproject.toml.
 
-CFLAGS has the last word, so `CFLAGS="-O0 -g"` makes a build for the debugger.
+CFLAGS has the last word, so `CFLAGS="-O0 -g"` makes a build for the debugger. On Linux,
+MEMPOOL_PORTABLE=1 builds the back end of other systems, which leaves malloc alone.
 """
 
 import os
 import shlex
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+
+if sys.platform in ("win32", "cygwin"):
+    sys.exit("mempool does not run on Windows. It needs Linux, which may be WSL 2, or macOS.")
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+MACOS = sys.platform == "darwin"
+PORTABLE = sys.platform != "linux" or os.environ.get("MEMPOOL_PORTABLE") == "1"
 PRELOAD = "csrc/malloc/preload.c"
 PUBLIC_HEADER = "csrc/plan/plan.h"
 HEADERS = glob("csrc/*/*.h") + glob("mempool/**/*.h", recursive=True)
 COMMON_FLAGS = ["-std=gnu11", "-g0", "-pthread", "-fno-plt"]
-CORES = len(os.sched_getaffinity(0))
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 # Each Cython module, and the C files beside it that it includes.
 MODULES = {
@@ -40,36 +47,42 @@ class Library(Extension):
     """A plain shared library inside the package. It needs nothing of Python."""
 
 
-def library(name: str, sources: list[str], level: str, needs: list[str]) -> Library:
-    # Calls within a library go straight to its own functions.
+def library(name: str, sources: list[str], flags: list[str], needs: list[str]) -> Library:
+    if MACOS:
+        link_flags = ["-dynamiclib", f"-Wl,-install_name,@rpath/{name}.so"]
+    else:  # Calls within a library go straight to its own functions, as they always do on macOS.
+        flags = [*flags, "-fno-semantic-interposition"]
+        link_flags = [f"-Wl,-soname,{name}.so", "-Wl,-Bsymbolic"]
     return Library(
         f"mempool.{name}",
         sources,
-        extra_compile_args=[level, "-fno-semantic-interposition"],
-        extra_link_args=[f"-Wl,-soname,{name}.so", "-Wl,-Bsymbolic"],
+        extra_compile_args=flags,
+        extra_link_args=link_flags,
         libraries=needs,
     )
 
 
 def libraries() -> list[Library]:
     sources = sorted({*glob("csrc/*/*.c")} - {PRELOAD})
-    found = [library("libmempool", sources, "-O3", ["dl", "m"])]
-    if os.path.exists(PRELOAD):
-        found.append(library("libmempool_preload", [PRELOAD], "-O2", ["dl"]))
-    return found
+    if PORTABLE:
+        return [library("libmempool", sources, ["-O3", "-DMP_PORTABLE"], ["dl", "m"])]
+    return [
+        library("libmempool", sources, ["-O3"], ["dl", "m"]),
+        library("libmempool_preload", [PRELOAD], ["-O2"], ["dl"]),
+    ]
 
 
 def module(name: str, patterns: list[str]) -> Extension:
     path = f"mempool/{name.replace('.', '/')}.pyx"
     folder = os.path.dirname(path)
+    origin = "@loader_path" if MACOS else "$ORIGIN"
     return Extension(
         f"mempool.{name}",
         [path, *sorted(file for pattern in patterns for file in glob(f"{folder}/{pattern}"))],
         include_dirs=[folder, numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
         extra_compile_args=["-O2", "-fwrapv", "-DNDEBUG", "-fvisibility=hidden"],
-        extra_link_args=["-Wl,-rpath,$ORIGIN" + "/.." * name.count(".")],
-        libraries=["mempool"],
+        extra_link_args=[f"-Wl,-rpath,{origin}" + "/.." * name.count(".")],
     )
 
 
@@ -108,13 +121,23 @@ class Build(build_ext):
                 for target in reversed(self.extensions)  # the longest jobs first
             }
         for target in self.extensions:
-            self.compiler.link_shared_object(
-                [job.result() for job in objects[target.name]],
-                self.get_ext_fullpath(target.name),
-                libraries=target.libraries,
-                library_dirs=[os.path.join(self.build_lib, "mempool")],
-                extra_postargs=["-pthread", *target.extra_link_args],
-            )
+            self.link(target, [job.result() for job in objects[target.name]])
+
+    def link(self, target: Extension, objects: list[str]) -> None:
+        linker = self.compiler.linker_so
+        if isinstance(target, Library):
+            # On macOS, Python links bundles, and nothing can be linked against one.
+            self.compiler.linker_so = [word for word in linker if word != "-bundle"]
+        else:
+            objects.append(self.get_ext_fullpath("mempool.libmempool"))
+        self.compiler.force = True  # Other flags may have chosen other, older objects.
+        self.compiler.link_shared_object(
+            objects,
+            self.get_ext_fullpath(target.name),
+            libraries=target.libraries,
+            extra_postargs=["-pthread", *target.extra_link_args],
+        )
+        self.compiler.linker_so = linker
 
     def compile(self, target: Extension, source: str) -> str:
         flags = [*COMMON_FLAGS, *target.extra_compile_args]
@@ -136,7 +159,11 @@ class Build(build_ext):
 
     def run(self) -> None:
         super().run()
-        folder = os.path.join("" if self.inplace else self.build_lib, "mempool/include/mempool")
+        root = "" if self.inplace else self.build_lib
+        if PORTABLE:  # An earlier build's would be taken for this one's.
+            for stale in glob(os.path.join(root, "mempool/libmempool_preload.so")):
+                os.unlink(stale)
+        folder = os.path.join(root, "mempool/include/mempool")
         self.mkpath(folder)
         self.copy_file(PUBLIC_HEADER, folder)
 

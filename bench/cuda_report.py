@@ -57,7 +57,7 @@ def main() -> int:
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="selects tests, as in pytest")
     parser.add_argument("--rounds", default="3", help="of the race on programs")
     options = parser.parse_args()
-    tests = ["-m", "pytest", "-q", "-rsfE", "-m", "hardware", "-k", options.k, "tests/cuda"]
+    tests = ["-m", "pytest", "-n0", "-qrsfE", "-m", "hardware", "-k", options.k, "tests/cuda"]
     parts = {
         "Machine": (["-c", DESCRIBE], 20),
         "Hardware tests": (tests, 330),

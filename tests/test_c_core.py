@@ -1,29 +1,43 @@
 """Builds and runs the C tests under the sanitizers."""
 
+import fcntl
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-C_TESTS = Path(__file__).parent / "c"
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they need Linux's linker")
+
+C_TESTS = Path(__file__).resolve().parent / "c"
+BUILD = C_TESTS.parents[1] / "build"
 NAMES = sorted(path.stem for path in C_TESTS.glob("test_*.c"))
+ADDRESS = "address,undefined"
 
 
-def make(*arguments):
+def make(sanitizers, program, *arguments):
+    out = BUILD / f"c-{sanitizers.replace(',', '-')}"
+    command = ["make", "-s", "-j2", "-C", C_TESTS, f"SANITIZE={sanitizers}", f"OUT={out}"]
+    out.mkdir(parents=True, exist_ok=True)
+    with open(out / "lock", "w") as lock:  # Tests that run in parallel share the objects.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run([*command, out / program], check=True)
     # Older sanitizer runtimes fail at random under newer kernels' address randomisation.
     unrandomised = ["setarch", "-R"] if subprocess.call(["setarch", "-R", "true"]) == 0 else []
-    command = [*unrandomised, "make", "-s", "-j2", "-C", C_TESTS, *arguments]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run([*unrandomised, *command, *arguments], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("sanitizers", [ADDRESS, "thread"])
 def test_under_sanitizers(name, sanitizers):
-    result = make(f"SANITIZE={sanitizers}", f"run-{name}")
+    # The planner's rounds are on one thread, and AddressSanitizer's run has them all.
+    rounds = "10" if (name, sanitizers) == ("test_plan", "thread") else ""
+    result = make(sanitizers, name, f"run-{name}", f"ARGS={rounds}")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("mistake", ["stale", "overrun"])
 @pytest.mark.parametrize("size", [100, 100_000])
 def test_address_sanitizer_sees_into_the_pool(mistake, size):
-    assert "use-after-poison" in make("run-misuse", f"ARGS={mistake} {size}").stderr
+    result = make(ADDRESS, "misuse", "run-misuse", f"ARGS={mistake} {size}")
+    assert "use-after-poison" in result.stderr

@@ -26,6 +26,7 @@ struct mp_debug {
     size_t quarantine_weight;
 };
 
+/* It points to code and publishes no data, so any order would do. */
 static _Atomic(mp_reporter) reporter;
 
 void mp_enable_debug(mp_reporter report) { reporter = report; }

@@ -62,6 +62,7 @@ static void settle_own(mp_shard *own) {
 #define FOR_EACH_OTHER(shard, own) \
     MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) if (shard != own)
 
+/* The other half of mp_shard_enter. Loading `busy` acquires what each owner wrote. */
 static void stop_others(mp_shard *own) {
     bool any = false;
     FOR_EACH_OTHER(shard, own) {
@@ -181,6 +182,7 @@ mp_stats mp_ledger_read(const mp_ledger *ledger, const mp_shard *own) {
     return counts;
 }
 
+/* Storing `ledger` releases, so our reads are over before the owner, which acquires it, writes. */
 void mp_ledgers_resume(mp_shard *own) {
     FOR_EACH_OTHER(shard, own) shard->ledger = shard->closed_ledger;
     mp_ledgers_unlock();

@@ -11,7 +11,7 @@ struct mp_pool {
     mp_ledger ledger;
     struct mp_debug *debug; /* if set, the pool never opens a shard, so every call reaches it */
     bool finds_without_lock; /* a block that is not in the page map is not this pool's */
-    atomic_size_t references;
+    atomic_size_t references; /* sequentially consistent, so the last holder sees all others' writes */
     mp_link among_pools; /* under the registry's lock */
 
     pthread_mutex_t lock; /* guards the rest */

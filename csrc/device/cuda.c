@@ -8,6 +8,7 @@
 #include "os/os.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+/* Stored under that lock once they are whole. Readers without it acquire them. */
 static _Atomic(mp_cuda *) devices[MP_CUDA_MOST_DEVICES], pinned;
 static _Thread_local mp_cuda_result last_error;
 

@@ -25,7 +25,7 @@ static pthread_mutex_t graphs_lock = PTHREAD_MUTEX_INITIALIZER; /* never held in
 static mp_table graphs;
 
 static uint64_t per_thread_id(void) {
-    static atomic_ullong threads;
+    static atomic_ullong threads; /* only its being unique matters, not its order */
     static _Thread_local uint64_t id;
     return id ? id : (id = LEGACY_ID + ++threads);
 }

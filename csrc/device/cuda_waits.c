@@ -12,7 +12,9 @@ typedef struct postponed {
 } postponed;
 
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER; /* written to announce a capture */
-static atomic_uint captures;
+static atomic_uint captures; /* rises only under the gate, which orders that for its holders */
+/* Pushing releases an item, and taking the whole list acquires it. None is popped alone, so an
+ * address that comes round again cannot fool the exchange. */
 static _Atomic(postponed *) waiting;
 
 void mp_cuda_hold_off_captures(void) { pthread_rwlock_rdlock(&gate); }

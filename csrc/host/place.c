@@ -75,9 +75,11 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     /* Some of the cache beyond the block may just have been released. The program is about to fault
      * in the first granule itself. */
     mp_range ahead = {fresh.start + 1, mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
+    /* One written granule says too little about a huge page of 32 or 512 MiB. */
+    bool may_become_huge =
+        !speculate && demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
     if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), is_advised)
-                 : !alone && !mp_is_short_of_addresses(heap) &&
-                       mp_prefault_offer(fresh, !speculate && demand->native && mp_paging_allows_huge(demand)))
+                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, may_become_huge))
         heap->needs_tending = host->has_prefault_job = true;
     return (mp_block){.extent = block, .fresh = fresh, .reused = !mp_length(fresh)};
 }
@@ -103,7 +105,8 @@ static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bo
 static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_has_own_pages(heap, demand->size)) return false;
-    if (!MP_OS_LINUX && demand->grown) return true; /* its room to spare must cost nothing */
+    /* Room to spare must cost nothing, and warm pages that are too many to expose could not be recalled. */
+    if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
     if (demand->zeroed && demand->size > mp_max(MP_MOST_EXPOSED, 2 * host->paging.largest_dense[true])) return true;
     return mp_loans_decline(&host->loans, demand->size);

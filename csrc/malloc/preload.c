@@ -26,8 +26,9 @@
 
 typedef void *(*symbol_finder)(void *handle, const char *name);
 
-/* The server is stored before the other two. A thread that sees either takes the slow path, and
- * there loads the server with acquire; if it is not yet to be seen, no block of its can be here. */
+/* The map is stored before the server, which is acquired before any block is served. So whoever has
+ * come by a served block sees both, even with a relaxed load. The threshold only picks a path: a
+ * stale one is harmless. The flags and the functions found are sequentially consistent. */
 static _Atomic(const mp_malloc_server *) server;
 static _Atomic(mp_map_leaf *) page_map;
 static atomic_size_t threshold = SIZE_MAX;
@@ -221,8 +222,9 @@ static MP_NEVER_INLINE void stop_for_deep_binding(void) {
     static const char notice[] =
         "mempool: a library was loaded with RTLD_DEEPBIND, so malloc is no longer pooled. If it fails "
         "to free an older block, use `mempool run --arrays-only`.\n";
+    bool was_known = atomic_exchange(&has_deep_binding, true);
     threshold = SIZE_MAX;
-    if (!atomic_exchange(&has_deep_binding, true) && server) (void)!write(STDERR_FILENO, notice, sizeof notice - 1);
+    if (!was_known && server) (void)!write(STDERR_FILENO, notice, sizeof notice - 1);
 }
 
 NEXT(void *, dlopen, (const char *path, int flags), (path, flags), NULL)
@@ -257,8 +259,10 @@ EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
     if (reason) return reason;
     next_knows_sizes =
         are_in_one_library(find_function(RTLD_NEXT, "malloc"), find_function(RTLD_NEXT, "malloc_usable_size"));
-    server = offered;
     page_map = offered->page_map;
+    server = offered;
     threshold = offered->threshold;
+    /* A dlopen on another thread sets its flag and then the threshold, so one of us has the last word. */
+    if (has_deep_binding) threshold = SIZE_MAX;
     return NULL;
 }

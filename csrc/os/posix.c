@@ -1,19 +1,35 @@
-/* For systems other than Linux, or with MP_PORTABLE defined. POSIX cannot move pages, take them
- * back from a live block or read protected memory, so the pool then gives such pages up at once. */
+/* For systems other than Linux, or with MP_PORTABLE defined. POSIX cannot move pages or take them
+ * back from a live block, so the pool then gives such pages up at once. */
 #include "os/common.h"
 
 #if !MP_OS_LINUX
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 #include <unistd.h>
+
+#include "os/compiler.h"
 
 #ifdef __APPLE__
 #include <mach/mach.h>
 #include <pthread.h>
 #endif
 
+static MP_THREAD_LOCAL bool must_open_nothing;
+
+/* Where NumPy can ask for huge pages, so must we. One is what a page of 8-byte entries maps. */
+#ifdef MADV_HUGEPAGE
+size_t mp_os_huge_page_size(void) { return mp_os_page_size() / 8 * mp_os_page_size(); }
+
+void mp_os_advise_huge(mp_range pages, bool huge) {
+    if (mp_length(pages)) madvise((void *)pages.start, mp_length(pages), huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+#else
 size_t mp_os_huge_page_size(void) { return 0; }
+void mp_os_advise_huge(mp_range pages, bool huge) {}
+#endif
 
 uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags) {
     void *mapped = mmap((void *)start, size, protection, MAP_PRIVATE | MAP_ANON | flags, -1, 0);
@@ -28,27 +44,47 @@ static bool replace(mp_range pages, int protection) {
     return mp_os_mmap(pages.start, mp_length(pages), protection, MAP_NORESERVE | MAP_FIXED);
 }
 
-bool mp_os_discard(mp_range pages) { return replace(pages, PROT_READ | PROT_WRITE); }
+bool mp_os_discard(mp_range pages) {
+    if (!replace(pages, PROT_READ | PROT_WRITE)) return false;
+    mp_os_advise_huge(pages, false); /* A new mapping has the system's default, which may be huge. */
+    return true;
+}
+
 bool mp_os_decommit(mp_range pages) { return replace(pages, PROT_NONE); }
 
 /* POSIX cannot tell a lock on these pages from mlockall's, so locks stay until they are released. */
 void mp_os_reset_protection(mp_range pages) { mp_os_commit(pages); }
 
-void mp_os_advise_huge(mp_range pages, bool huge) {}
 bool mp_os_move(uintptr_t to, mp_range from) { return false; }
 uintptr_t mp_os_remap(mp_range pages, size_t size) { return 0; }
 bool mp_os_free_lazily(mp_range pages) { return false; }
 void mp_os_reclaim(mp_range pages) {}
-bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) { return false; }
 size_t mp_os_thread_faults(void) { return 0; }
+
+/* Through a pipe, since the kernel answers protected memory with an error and not a signal. None is
+ * kept open: the program may close any descriptor. */
+bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
+    struct iovec pieces[MP_MOST_PEEKS];
+    ssize_t total = (ssize_t)(count * size);
+    int ends[2];
+    if (must_open_nothing || pipe(ends) != 0) return false;
+    for (unsigned i = 0; i < count; i++) pieces[i] = (struct iovec){(void *)places[i], size};
+    bool copied = fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 && writev(ends[1], pieces, (int)count) == total &&
+                  read(ends[0], to, (size_t)total) == total;
+    close(ends[0]);
+    close(ends[1]);
+    return copied;
+}
 
 size_t mp_os_memory_size(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * mp_os_page_size(); }
 size_t mp_os_cgroup_limit(const char *membership, const char *mount) { return SIZE_MAX; }
 
-size_t mp_os_address_limit(void) {
-    struct rlimit space;
-    return getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY ? space.rlim_cur : SIZE_MAX;
+static size_t limit_on(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : SIZE_MAX;
 }
+
+size_t mp_os_address_limit(void) { return mp_min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)); }
 
 #ifdef __APPLE__
 size_t mp_os_resident_bytes(void) {
@@ -58,14 +94,23 @@ size_t mp_os_resident_bytes(void) {
     return known ? task.resident_size : 0;
 }
 
+size_t mp_os_anonymous_bytes(void) { return mp_os_resident_bytes(); }
 int mp_os_name_thread(const char *name) { return pthread_setname_np(name); }
 #else
 size_t mp_os_resident_bytes(void) { return 0; }
+
+/* Only the peak can be had, but while that rises it is the present too. */
+size_t mp_os_anonymous_bytes(void) {
+    static MP_THREAD_LOCAL long last_peak;
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) != 0 || usage.ru_maxrss == last_peak) return 0;
+    return (size_t)(last_peak = usage.ru_maxrss) * MP_KIB;
+}
+
 int mp_os_name_thread(const char *name) { return 0; }
 #endif
 
-void mp_os_leave_shared_files(void) {}
-size_t mp_os_anonymous_bytes(void) { return mp_os_resident_bytes(); }
+void mp_os_leave_shared_files(void) { must_open_nothing = true; }
 bool mp_os_is_all_written(mp_range pages) { return false; }
 void mp_os_fault_in(mp_range pages) {}
 bool mp_os_has_second_core_nearby(void) { return false; }

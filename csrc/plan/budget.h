@@ -11,6 +11,7 @@ typedef struct {
     const mp_plan_request *request;
     double started, deadline;
     int64_t lower_bound;
+    /* These two publish nothing, so any order would do: plans are read once their threads are joined. */
     _Atomic int64_t size; /* of the best plan, for progress reports */
     atomic_bool stopped;
     /* Only the calling thread touches these two. */

@@ -33,6 +33,7 @@ bool mp_arena_open(mp_arena *arena, const mp_source *source) {
     void *start = source->lease(source->context, arena->size, &arena->receipt);
     if (!start) return false;
     arena->source = *source;
+    /* Released, so that a thread that sees this start also sees the size that goes with it. */
     atomic_store_explicit(&arena->holds, BIAS, memory_order_release);
     atomic_store_explicit(&arena->start, (uintptr_t)start, memory_order_release);
     return arena->open = true;

@@ -18,7 +18,8 @@ typedef struct {
 } mp_source;
 
 /* All zeros is an arena with no layout. While it is open, live ranges = holds - bias + balance;
- * otherwise live ranges = holds. The lease ends when `holds` reaches zero. */
+ * otherwise live ranges = holds. The lease ends when `holds` reaches zero. Every drop
+ * releases and acquires, so whoever ends the lease, or sees it ended, comes after all use of it. */
 typedef struct {
     _Atomic uintptr_t start; /* 0 without a lease */
     _Atomic size_t size;
@@ -78,7 +79,8 @@ static inline size_t mp_arena_capacity(mp_arena *arena, const void *block) {
 }
 
 /* `block` must be live, here or elsewhere. If it is here, the lease and the layout cannot change;
- * so a change of generation, which could pair one lease's start with another's size, means no. */
+ * so a change of generation, which could pair one lease's start with another's size, means no.
+ * Each load acquires, which keeps the four in order. */
 static inline bool mp_arena_contains(mp_arena *arena, const void *block) {
     size_t generation = arena->generation;
     uintptr_t start = arena->start;

@@ -38,6 +38,10 @@ typedef struct {
     bool in_source;
 } call;
 
+/* `claimed` is a lock: taking it acquires what the last leader wrote, and clearing it releases.
+ * `leader` may be relaxed, since a thread finds its own id there only if it stored that itself.
+ * So may `current` and the tallies, which other threads only report. Dropping a reference is
+ * sequentially consistent, so the last holder sees all others' writes. */
 struct mp_replay {
     _Atomic size_t references;
     _Atomic bool claimed;       /* from the leader's `enter` to its `leave` */

@@ -14,6 +14,7 @@ _Static_assert(2 * MP_SAMPLE_BYTES <= 1 << 16, "a live block has 16 bits for its
 
 /* All zeros is a new one. Skipping takes no lock; threads that race in it can lose a count. */
 typedef struct {
+    /* Relaxed where it is cheaper, since they publish nothing. */
     atomic_size_t gap, count, bytes; /* the last two are of those skipped, which fit in the gap */
     uint64_t taken;
 } mp_sampler;

@@ -7,7 +7,7 @@ static struct {
     const void *identity;
     char name[16];
 } names[MP_MAX_TRACED_DEVICES];
-static atomic_uint name_count;
+static atomic_uint name_count; /* stored after its entry, which that releases to readers */
 
 static const char *name_of(const void *identity) {
     for (unsigned at = 0; at < name_count; at++)

@@ -8,6 +8,7 @@ import sys
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 PRELOAD = "libmempool_preload.so"
+NO_PRELOAD = "that needs the Linux build of mempool"
 BOOT = os.path.join("mempool", "_boot")
 # AddressSanitizer otherwise refuses to start behind any other preloaded library.
 ASAN_OPTION = "verify_asan_link_order=0"
@@ -90,7 +91,7 @@ def _why_not_preload(options: dict[str, str], folder: str) -> str | None:
     if inherited := os.environ.get("MEMPOOL_RUN_ARRAYS_ONLY"):
         return inherited
     if not os.path.exists(os.path.join(folder, PRELOAD)):
-        return "that needs Linux with glibc"
+        return NO_PRELOAD
     if " " in folder:
         return "LD_PRELOAD cannot name a path with a space, and no link could be made in ~/.cache"
     return None

@@ -7,7 +7,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import enum, 
 import os
 import sys
 
-from mempool._cli.environment import pool_variables
+from mempool._cli.environment import NO_PRELOAD, pool_variables
 from mempool._cli.options import OUTPUT_HELP, OUTPUT_OPTIONS, POOL_HELP, POOL_OPTIONS, parse_options
 from mempool._cli.program import CommandNotFound, resolve
 
@@ -32,6 +32,9 @@ def main(argv: list[str]) -> int:
             raise ValueError(f"--trace needs {OUTPUT_OPTIONS['--trace']}, before the script")
         command = resolve(program)
         environment = os.environ | pool_variables(options)
+        # Only to a person: scripts get the program's own output, as without mempool.
+        if environment.get("MEMPOOL_RUN_ARRAYS_ONLY") == NO_PRELOAD and os.isatty(2):
+            print(f"mempool: pooling arrays, but not malloc: {NO_PRELOAD}", file=sys.stderr)
         # Python ignores these two, and other programs would inherit that.
         for number in _signal.SIGPIPE, _signal.SIGXFSZ:
             _signal.signal(number, _signal.SIG_DFL)

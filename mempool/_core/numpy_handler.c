@@ -2,6 +2,7 @@
 
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
+#include <stdatomic.h>
 
 #include "attached_thread.h"
 
@@ -88,23 +89,32 @@ PyObject *mp_numpy_set_handler(PyObject *handler) { return PyDataMem_SetHandler(
 static PyDataMemAllocator original;
 static PyDataMem_Handler installed, uninstalled;
 
+/* The capsule's pointer is a plain word, and without a GIL nothing else orders its readers. They
+ * reach the handler through it, but not `original`: this pairs with the fence in installing. */
+static const PyDataMemAllocator *published_original(void) {
+    atomic_thread_fence(memory_order_acquire);
+    return &original;
+}
+
+#define CALL_ORIGINAL(function, ...) published_original()->function(published_original()->ctx, __VA_ARGS__)
+
 static void *original_malloc(void *pool, size_t size) {
-    return original.malloc(original.ctx, size);
+    return CALL_ORIGINAL(malloc, size);
 }
 
 static void *original_calloc(void *pool, size_t count, size_t item_size) {
-    return original.calloc(original.ctx, count, item_size);
+    return CALL_ORIGINAL(calloc, count, item_size);
 }
 
 /* This may run without the GIL, where only the original's `realloc` is safe. */
 static void *either_realloc(void *pool, void *block, size_t size) {
     mp_status status = mp_resize(pool, &block, size);
-    if (status == MP_FOREIGN) return original.realloc(original.ctx, block, size);
+    if (status == MP_FOREIGN) return CALL_ORIGINAL(realloc, block, size);
     return status == MP_OK ? block : NULL;
 }
 
 static void either_free(void *pool, void *block, size_t size) {
-    if (block && mp_free(pool, block) == MP_FOREIGN) original.free(original.ctx, block, size);
+    if (block && mp_free(pool, block) == MP_FOREIGN) CALL_ORIGINAL(free, block, size);
 }
 
 int mp_numpy_install(mp_pool *pool) {
@@ -118,6 +128,7 @@ int mp_numpy_install(mp_pool *pool) {
         uninstalled = *stock;
         uninstalled.allocator = (PyDataMemAllocator){pool, original_malloc, original_calloc,
                                                      either_realloc, either_free};
+        atomic_thread_fence(memory_order_release);
     }
     return PyCapsule_SetPointer(PyDataMem_DefaultHandler, &installed);
 }

@@ -33,6 +33,7 @@ static mp_recorder *kept_recorder;
 static mp_progress written;
 static mp_text text;
 
+/* For the signal handler. Sequentially consistent, so `has_written_ending` follows the writing. */
 static atomic_bool keeps_files, is_terminated, has_written_ending;
 
 static void work(void);

@@ -13,6 +13,8 @@
 #include "trace/snapshot.h"
 #include "trace_stack.h"
 
+/* Relaxed is enough. A thread finds itself in `holder` only if it stored that. A block is counted in
+ * `recorded` before it is handed out, so whoever frees it sees that count or a later one. */
 #define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 

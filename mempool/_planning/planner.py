@@ -3,6 +3,7 @@
 import enum
 import numbers
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -130,7 +131,8 @@ def plan_table(
     """Plan a table. The time limit counts from `started`, a `time.perf_counter()` reading."""
     check_search(time_limit, threads, seed)
     if threads is None:
-        threads = min(len(os.sched_getaffinity(0)), _DEFAULT_THREADS)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        threads = min(cores or 1, _DEFAULT_THREADS)
     as_blobs = affinity is MemoryAffinity.BLOB
     if as_blobs:
         cause = "offset {offset} is fixed, which a blob plan cannot honour"

@@ -236,5 +236,5 @@ int main(void) {
     locked_pages_are_given_back_too();
     the_cache_shrinks_with_the_memory();
     check_names_a_broken_rule();
-    cgroup_limits_are_found();
+    if (MP_OS_LINUX) cgroup_limits_are_found();
 }

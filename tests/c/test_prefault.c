@@ -100,6 +100,7 @@ static void run(void (*test)(void)) {
 }
 
 int main(void) {
+    if (!MP_OS_LINUX) return 0; /* No other system tells which pages were written. */
     mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
     mp_os_fault_in(probe);
     if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe)) {

@@ -9,6 +9,7 @@ import pytest
 import mempool
 
 
+@pytest.mark.linux
 def test_process_stats_count_arrays_and_trim_empties_every_cache():
     pool, resources = mempool.Pool(), mempool.ResourceManager()
     before = mempool.process_stats()

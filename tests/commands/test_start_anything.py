@@ -14,12 +14,9 @@ import mempool
 
 PACKAGE = Path(mempool.__file__).parent
 PYTHON = sys.executable
-needs_preload = pytest.mark.skipif(
-    not (PACKAGE / "libmempool_preload.so").exists(), reason="malloc is not served here"
-)
 
 
-@needs_preload
+@pytest.mark.linux
 def test_every_kind_of_program_is_pooled(command, write, probe, tmp_path):
     shell = f'"{PYTHON}" probe.py\n'
     write("job.sh", shell)
@@ -47,7 +44,7 @@ def test_starting_imports_next_to_nothing(command):
     assert not added & {"re", "typing", "functools", "enum", "numpy"}
 
 
-@needs_preload
+@pytest.mark.linux
 def test_arrays_only_wins_when_nested(command, probe):
     run = [PYTHON, "-m", "mempool", "run"]
     for outer, inner in (["--arrays-only"], []), ([], ["--arrays-only"]):
@@ -55,7 +52,7 @@ def test_arrays_only_wins_when_nested(command, probe):
         assert result.stdout == "stock\n" and "not malloc: --arrays-only" in result.stderr
 
 
-@needs_preload
+@pytest.mark.linux
 def test_the_users_entries_stay_behind_ours_which_come_once(command):
     show = ["sh", "-c", 'echo "$LD_PRELOAD"; echo "$PYTHONPATH"']
     result = command(
@@ -67,7 +64,7 @@ def test_the_users_entries_stay_behind_ours_which_come_once(command):
     ]
 
 
-@needs_preload
+@pytest.mark.linux
 def test_address_sanitizer_still_sees_every_block(command, write, probe, tmp_path):
     source = write(
         "bad.c", "#include <stdlib.h>\nint main(int n){char*p=malloc(1<<20);p[n<<20]=1;}"
@@ -79,7 +76,7 @@ def test_address_sanitizer_still_sees_every_block(command, write, probe, tmp_pat
     assert result.stdout == "stock\n" and "a sanitizer is loaded" in result.stderr
 
 
-@needs_preload
+@pytest.mark.linux
 @pytest.mark.parametrize("name", ["two words", "a:b"])
 def test_an_installation_in_an_awkward_path(tmp_path, probe, name):
     shutil.copytree(PACKAGE, tmp_path / name / "mempool", ignore=shutil.ignore_patterns("*.pyc"))
@@ -96,6 +93,20 @@ def test_an_installation_in_an_awkward_path(tmp_path, probe, name):
     assert run(tmp_path / "cache").stdout == "native\n"
     without_cache = run(probe / "cache")
     assert ("path with a space" if " " in name else "no ':'") in without_cache.stderr
+
+
+def test_a_build_without_the_preload_pools_arrays_and_says_so(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "mempool", ignore=shutil.ignore_patterns("*_preload.so"))
+    code = "import mempool, numpy; a = numpy.ones(9); assert mempool.process_stats().array_bytes"
+    run = [PYTHON, "-m", "mempool", "run"]
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        subprocess.run([*run, "-c", code], cwd=tmp_path, stderr=stderr, check=True)
+        os.write(terminal, b"the end")
+        assert shown.read(200).startswith(b"mempool: pooling arrays, but not malloc")
+    for options, expected in ([], False), (["--stats"], True):
+        result = subprocess.run([*run, *options, "-c", code], cwd=tmp_path, capture_output=True)
+        assert (b"not malloc: that needs the Linux build" in result.stderr) is expected
 
 
 def test_a_python_without_mempool_is_left_alone(command, tmp_path):
@@ -115,7 +126,7 @@ def test_a_limit_may_be_a_share_of_the_memory(command):
         assert "at most 100%" in command("run", "--limit", share, "x.py", status=2).stderr
 
 
-@needs_preload
+@pytest.mark.linux
 def test_env_pools_later_programs_and_can_be_replaced(probe, tmp_path):
     def use(options):
         return f'eval "$("{PYTHON}" -m mempool env {options})"; "{PYTHON}" probe.py'

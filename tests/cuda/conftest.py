@@ -47,7 +47,7 @@ def script_runner(command, folder):
             **{f"CUDA_DOUBLE_{key.upper()}": str(int(value)) for key, value in settings.items()},
             **(env or {}),
         }
-        folders = filter(None, [str(HERE), environment.get("PYTHONPATH")])
+        folders = filter(None, [str(HERE), str(HERE / "hidden"), environment.get("PYTHONPATH")])
         environment["PYTHONPATH"] = os.pathsep.join(folders)
         result = subprocess.run(
             [*command, path], env=environment, capture_output=True, text=True, timeout=300

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_report_is_written(needs_cupy, tmp_path):
     report = tmp_path / "report.md"
     command = [sys.executable, ROOT / "tests/cuda_double/run.py", ROOT / "bench/cuda_report.py"]
-    options = ["--output", report, "--rounds", "1", "-k", "test_pinned_arrays"]
+    options = ["--output", report, "--rounds", "1", "-k", "test_pinned_arrays and not grow"]
     status = subprocess.run([*command, *options]).returncode
     text = report.read_text()
     assert status == 0, text

@@ -80,6 +80,7 @@ def test_barely_touched_arrays_cost_no_more_than_under_numpy(isolated, make, siz
 
 
 @pytest.mark.parametrize("switch", ["0", "1"])
+@pytest.mark.linux
 def test_a_warm_loop_does_not_fault(isolated, switch):
     isolated(
         """
@@ -313,6 +314,7 @@ def test_arrays_that_grow_in_turn_are_not_copied_each_time(isolated):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs remapping")
+@pytest.mark.linux
 def test_an_array_can_grow_to_fill_an_address_limit(isolated):
     isolated("""
         import resource

@@ -45,6 +45,7 @@ def test_our_threads_take_no_descriptor(isolated):
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("seccomp"), reason="needs libseccomp")
+@pytest.mark.linux
 def test_only_calls_that_sandboxes_allow_are_made(isolated):
     code = """
         import ctypes, ctypes.util
@@ -74,6 +75,7 @@ def test_only_calls_that_sandboxes_allow_are_made(isolated):
     isolated(code, ALLOWED_CALLS, env=ONE_THREAD)
 
 
+@pytest.mark.linux
 def test_a_lock_or_protection_stays_with_its_array(isolated):
     isolated(
         LIBC

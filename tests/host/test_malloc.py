@@ -9,12 +9,7 @@ from pathlib import Path
 
 import pytest
 
-import mempool
-
-PACKAGE = Path(mempool.__file__).parent
-pytestmark = pytest.mark.skipif(
-    not (PACKAGE / "libmempool_preload.so").exists(), reason="this build leaves malloc alone"
-)
+pytestmark = pytest.mark.linux
 PRELUDE = """
 import ctypes, os, sys
 import mempool

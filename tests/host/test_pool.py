@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import gc
+import os
 import pickle
 import threading
 
@@ -157,6 +158,7 @@ def test_the_limit_refuses_and_can_change():
     assert pool.allocate("10MiB")
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/meminfo"), reason="needs the size of swap")
 @pytest.mark.parametrize("make", [np.empty, np.zeros])
 def test_what_numpy_refuses_is_refused(make):
     with open("/proc/meminfo") as meminfo:

@@ -39,6 +39,7 @@ def open_page(browser, tmp_path):
     assert problems == []
 
 
+@pytest.mark.linux
 def test_the_page_zooms_sorts_folds_and_shows_source(open_page):
     kept = []
     with mempool.trace() as trace:

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,10 +13,6 @@ from mempool import _trace_files
 
 TRACED = ("run", "--trace", "run.json", "program.py")
 MIB = 2**20
-needs_preload = pytest.mark.skipif(
-    not Path(mempool.__file__).with_name("libmempool_preload.so").exists(),
-    reason="malloc is not served here",
-)
 
 
 def report(mempool_command):
@@ -30,7 +25,7 @@ def holders(figures):
     return {line["line"]: line["bytes"] // MIB for line in lines}
 
 
-@needs_preload
+@pytest.mark.linux
 def test_native_blocks_go_to_their_line_and_span_with_or_without_the_gil(mempool_command, tmp_path):
     program = """
         import ctypes, threading, numpy as np, mempool
