@@ -24,7 +24,7 @@ PORTABLE = sys.platform != "linux" or os.environ.get("MEMPOOL_PORTABLE") == "1"
 PRELOAD = "csrc/malloc/preload.c"
 PUBLIC_HEADER = "csrc/plan/plan.h"
 HEADERS = glob("csrc/*/*.h") + glob("mempool/**/*.h", recursive=True)
-COMMON_FLAGS = ["-std=gnu11", "-g0", "-pthread", "-fno-plt"]
+COMMON_FLAGS = ["-std=gnu11", "-g0", "-pthread", *([] if MACOS else ["-fno-plt"])]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 # Each Cython module, and the C files beside it that it includes.
