@@ -25,6 +25,7 @@ def app(environ, start_response):
 """
 
 
+@pytest.mark.linux
 def test_workers_report_their_own_figures(tmp_path):
     (tmp_path / "service.py").write_text(APP)
     run = [sys.executable, "-m", "mempool", "run", "--stats", "--trace", "run.json", "gunicorn"]
