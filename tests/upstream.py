@@ -2,7 +2,7 @@
 
     python tests/upstream.py [SUITE ...]
 
-A suite is a name below or any importable test module. Exit status 1 means that a test fails only
+A suite is a name below, "cpython", or any importable test module. Exit status 1 means that a test fails only
 under the pool. NumPy's tests need pytest, hypothesis, meson, ninja and setuptools.
 """
 
@@ -31,6 +31,18 @@ SUITES = {
         f"sklearn.{part}" for part in ("preprocessing", "cluster", "decomposition", "tree")
     ],
 }
+CPYTHON = [
+    "thread",
+    "threading",
+    "fork1",
+    "subprocess",
+    "ctypes",
+    "mmap",
+    "pickle",
+    "zlib",
+    "bz2",
+    "lzma",
+]
 # These assert that the default handler has NumPy's own name.
 EXPECTED_FAILURES = ("test_default_policy_singleton", "test_context_locality")
 
@@ -64,11 +76,21 @@ def outcomes(launcher, modules):
         return results
 
 
+def cpython_passes():
+    """CPython's tests have a runner of their own, and are expected to pass as they are."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "mempool", "run", "-m", "test", "--timeout=300"]
+        return subprocess.call([*command, *(f"test_{name}" for name in CPYTHON)], cwd=folder) == 0
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="*", help=f"by default all of: {', '.join(SUITES)}")
+    parser.add_argument("suites", nargs="*", help=f"by default cpython, {', '.join(SUITES)}")
     status = 0
-    for suite in parser.parse_args().suites or SUITES:
+    for suite in parser.parse_args().suites or [*SUITES, "cpython"]:
+        if suite == "cpython":
+            status |= not cpython_passes()
+            continue
         modules = SUITES.get(suite, [suite])
         pooled = outcomes(["-m", "mempool", "run"], modules)
         passed = list(pooled.values()).count("passed")
