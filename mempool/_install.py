@@ -12,12 +12,18 @@ from mempool._pool import Pool, default_pool, trim_default_pools
 holders: dict[str, set[object]] = {"cpu": set(), "cuda": set()}
 
 
-def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Pool:
+def install(
+    device: str = "cpu", limit: SupportsIndex | str | None = None, *, python_blocks: bool = False
+) -> Pool:
     """Take every new array, in every thread, from the default pool, and return that pool.
 
     "cpu" is for NumPy. "cuda" is for CuPy, on every device and with its pinned staging memory,
     and `limit` then holds for each device. Existing arrays stay valid. Calling again returns the
     same pool, and changes its limit only if one is given.
+
+    `python_blocks` also pools the large blocks of CPython's raw allocator: `bytes`, pickles and
+    Numba's arrays. It crashes extensions that give such a block to C's `free`; `mempool run` does
+    not.
     """
     home = find_device(device)
     if home.name == "pinned":
@@ -30,8 +36,8 @@ def install(device: str = "cpu", limit: SupportsIndex | str | None = None) -> Po
         pool.limit = limit
     if home is _core.HOST:
         _install_in_numpy(pool)
-        # Under `mempool run`, the command has decided what else is pooled.
-        _core.serve_raw_allocator("mempool._startup" not in sys.modules)
+        if python_blocks:
+            _core.serve_raw_allocator(True)
     else:
         from mempool._cuda.install import install_in_cupy
 

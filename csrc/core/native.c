@@ -5,6 +5,14 @@ static mp_extent *extent_of(const void *address) {
     return (mp_extent *)mp_page_map_get(mp_page_map, address);
 }
 
+/* An extension may take over an array's data and give it to `free`, which works under NumPy's own
+ * allocator. Returns the pool of such a block, or NULL for a native one. */
+static mp_pool *pool_of_array(const void *address) {
+    const mp_slab *slab = mp_slab_of(address);
+    const mp_extent *extent = slab ? slab->extent : extent_of(address);
+    return extent->is_native ? NULL : (mp_pool *)((char *)extent->heap - offsetof(mp_pool, heap));
+}
+
 static block block_at(void *address) {
     mp_extent *extent = extent_of(address);
     return (block){.address = address, .size = extent->requested, .made.extent = extent};
@@ -61,6 +69,10 @@ static bool give_to_thread(mp_pool *pool, const block *dead) {
 
 void mp_native_free(mp_pool *pool, void *address) {
     void *next = mp_this_thread.deferred_frees;
+    if (pool_of_array(address)) {
+        mp_free(pool_of_array(address), address);
+        return;
+    }
     if (is_inside_a_pool()) {
         *(void **)address = next;
         mp_this_thread.deferred_frees = address;
@@ -90,6 +102,7 @@ static bool resize_without_copying(mp_pool *pool, block *old, size_t size) {
 
 bool mp_native_resize(mp_pool *pool, void **address, size_t size) {
     if (is_inside_a_pool()) return false;
+    if (pool_of_array(*address)) return mp_resize(pool_of_array(*address), address, size) == MP_OK;
     report_native_free(*address);
     block old = block_at(*address), taken = {0};
     mp_demand demand = {size, MP_ALIGNMENT, .native = true, .grown = size > old.size};
@@ -107,4 +120,7 @@ void mp_native_trim(mp_pool *pool) {
     if (!is_inside_a_pool()) mp_pool_trim(pool);
 }
 
-size_t mp_native_size(const void *address) { return extent_of(address)->requested; }
+size_t mp_native_size(const void *address) {
+    mp_slab *slab = mp_slab_of(address);
+    return slab ? *mp_slab_live_tag(slab, address) - 1u : extent_of(address)->requested;
+}

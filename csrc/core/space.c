@@ -109,6 +109,11 @@ bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages) {
     return true;
 }
 
+static void start_segment(mp_space *space, mp_extent *first) {
+    mp_list_prepend(&space->segments, &first->in_segments);
+    space->segment_count++;
+}
+
 mp_extent *mp_space_reserve(mp_space *space, size_t size) {
     const mp_backend *backend = space->backend;
     uintptr_t start =
@@ -116,7 +121,7 @@ mp_extent *mp_space_reserve(mp_space *space, size_t size) {
     if (!start) return NULL;
     mp_extent *extent = take_spare(space);
     *extent = (mp_extent){.range = mp_range_at(start, size), .state = MP_LIVE};
-    mp_list_prepend(&space->segments, &extent->in_segments);
+    start_segment(space, extent);
     space->reserved += size;
     if (!space->unmapped) list(space, extent, MP_VACANT);
     return extent;
@@ -126,9 +131,10 @@ mp_extent *mp_space_reserve(mp_space *space, size_t size) {
 static void detach(mp_space *space, mp_extent *extent) {
     if (extent->before) extent->before->after = NULL;
     else mp_list_remove(&space->segments, &extent->in_segments);
+    space->segment_count -= !extent->before;
     if (extent->after) {
         extent->after->before = NULL;
-        mp_list_prepend(&space->segments, &extent->after->in_segments);
+        start_segment(space, extent->after);
     }
     space->reserved -= mp_length(extent->range);
 }
@@ -137,7 +143,7 @@ void mp_space_relocate(mp_space *space, mp_extent *live, mp_range range) {
     detach(space, live);
     live->before = live->after = NULL;
     live->range = range;
-    mp_list_prepend(&space->segments, &live->in_segments);
+    start_segment(space, live);
     space->reserved += mp_length(range);
 }
 

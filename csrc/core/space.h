@@ -15,7 +15,7 @@ typedef struct {
     const mp_backend *backend;
     bool unmapped;    /* segments are blocks of the system's allocator, so never vacant in any part */
     mp_list segments; /* the first extent of each */
-    size_t reserved;
+    size_t segment_count, reserved;
     mp_records records;
     mp_extent *spares; /* unused records, linked by `after` */
     unsigned spare_count;

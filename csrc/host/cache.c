@@ -180,6 +180,11 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_host_release(heap, surplus);
+    if (heap->space.segment_count > 2 * host->segments_kept + 16) {
+        mp_space_unreserve(&heap->space, SIZE_MAX);
+        host->segments_kept = heap->space.segment_count;
+    }
+    host->segments_kept = mp_min(host->segments_kept, heap->space.segment_count);
     shed_idle_addresses(heap);
     return mp_length(kept);
 }

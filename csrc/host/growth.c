@@ -57,6 +57,7 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
     mp_host_heap *host = mp_host_of(heap);
     mp_range old = block->range;
     size_t offset = (uintptr_t)block->address - old.start;
+    if (!mp_is_whole_segment(block) && !mp_may_add_segment(heap)) return false;
     mp_prefault_cancel(old);
     /* Uniform advice lets the kernel merge the block's mappings. */
     bool huge = mp_paging_suits_growth(&host->paging, length);
@@ -121,6 +122,7 @@ void mp_host_copy(const mp_block *to, mp_extent *from, size_t size) {
         memcpy(target, source, size);
         return;
     }
+    target[size - 1] = source[size - 1]; /* over any canary */
     for (size_t done = 0, end; done < size; done = end) {
         end = mp_min(mp_round_down((uintptr_t)source + done + COPY_SLICE, MP_GRANULE) - (uintptr_t)source, size);
         for (size_t at = done; at < end; at += STEP)

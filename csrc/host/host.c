@@ -122,7 +122,7 @@ static void after_fork_in_parent(void) {
 
 static void reset_services(void) {
     mp_service_reset(&mp_janitor);
-    mp_service_reset(&mp_prefault_service);
+    mp_prefault_reset();
     unwatch_pools();
 }
 

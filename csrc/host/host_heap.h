@@ -28,6 +28,7 @@ typedef struct {
     size_t moved_granules;      /* an estimate of those that are still mappings of their own */
     size_t address_limit;       /* as it was when last asked; 0 until then */
     size_t idle_addresses_kept; /* in pieces too small to give back */
+    size_t segments_kept;       /* when vacant ones were last given back */
     unsigned stagger, canaries;
     mp_map_entry *spare_leaf;
     mp_malloc_model malloc_model;
@@ -70,6 +71,9 @@ static inline bool mp_is_short_of_addresses(const mp_heap *heap) {
     size_t limit = mp_host_of(heap)->address_limit;
     return limit && limit != SIZE_MAX;
 }
+
+/* A block that grows may get a segment of its own, which is a kernel mapping or two. */
+static inline bool mp_may_add_segment(const mp_heap *heap) { return heap->space.segment_count < 8192; }
 
 /* From here up malloc would at first map a block, and a program may protect or lock all its pages.
  * So it shares none, and starts some way into the first. Sizes that a thread's cache takes for

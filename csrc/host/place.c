@@ -52,7 +52,7 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     const mp_backend *backend = heap->space.backend;
     if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
     /* The kernel can grow a block without copying only if it is all one mapping. */
-    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE;
+    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE && mp_may_add_segment(heap);
     bool may_be_huge = !alone && !mp_forecast_is_thin(&host->forecasts, key_of(demand));
     bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, mp_heap_committed(heap));
     size_t reserved = heap->space.reserved;

@@ -27,7 +27,6 @@ static void work(void);
 
 mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
 
-/* Only the service, and holders of a pool's lock, take this. So it is free during a fork. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t faulted_in = PTHREAD_COND_INITIALIZER;
 static job jobs[MOST_JOBS];
@@ -111,6 +110,13 @@ static void work(void) {
         nap = progressed || !any ? SHORTEST_NAP_NS : (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
         if (!mp_service_sleep(&mp_prefault_service, progressed ? 0 : any ? nap : LINGER_NS)) return;
     }
+}
+
+void mp_prefault_reset(void) {
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&faulted_in, NULL);
+    for (job *each = jobs; each < jobs + MOST_JOBS; each++) *each = (job){0};
+    mp_service_reset(&mp_prefault_service);
 }
 
 static void add(job new_job) {

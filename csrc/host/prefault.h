@@ -21,6 +21,8 @@ int64_t mp_prefault_huge_page_ns(void);
 /* Once this returns, nothing in `range` is faulted in or advised, until it is offered again. */
 void mp_prefault_cancel(mp_range range);
 
+void mp_prefault_reset(void); /* at start-up, and in a forked child */
+
 extern MP_HIDDEN mp_service mp_prefault_service;
 
 #endif

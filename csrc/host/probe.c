@@ -53,7 +53,7 @@ unsigned mp_probe_freed(mp_probe probe, bool thoroughly) {
 /* A granule was touched if reading it is no fault. One that holds only zeros was read, which is far
  * quicker in huge pages; a probe accounts for two. */
 bool mp_probe_is_thinly_written(mp_range range) {
-    enum { PAGE = 4096, MOST_GRANULES = 1024, MOST_SCANNED = 32 };
+    enum { PAGE = 4096, MOST_GRANULES = 1024, MOST_SCANNED = 8 };
     mp_range granules = mp_inner(range, MP_GRANULE);
     size_t step = (mp_length(granules) / MP_GRANULE / MOST_GRANULES + 1) * MP_GRANULE;
     size_t scanned = 0, only_read = 0, pages = 0;

@@ -236,11 +236,6 @@ EXPORTED ENDS_IN_A_JUMP void *dlopen(const char *path, int flags) {
 }
 #endif
 
-static bool are_in_one_library(void *function, void *other) {
-    Dl_info first, second;
-    return dladdr(function, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
-}
-
 /* Whether every function that takes a block is ours, and none beneath needs to see them all. */
 static const char *obstacle(void) {
     static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init", "__msan_init", "__hwasan_init"};
@@ -248,7 +243,7 @@ static const char *obstacle(void) {
         if (real_dlsym()(RTLD_DEFAULT, sanitizers[i])) return "a sanitizer is loaded";
     if (has_deep_binding) return "a library was loaded with RTLD_DEEPBIND";
     /* Not `free`: a program that is not position independent has a stub for that, which leads here. */
-    if (!are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
+    if (!mp_are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
         return "another allocator comes before mempool's";
     return NULL;
 }
@@ -258,7 +253,7 @@ EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
     const char *reason = obstacle();
     if (reason) return reason;
     next_knows_sizes =
-        are_in_one_library(find_function(RTLD_NEXT, "malloc"), find_function(RTLD_NEXT, "malloc_usable_size"));
+        mp_are_in_one_library(find_function(RTLD_NEXT, "malloc"), find_function(RTLD_NEXT, "malloc_usable_size"));
     page_map = offered->page_map;
     server = offered;
     threshold = offered->threshold;

@@ -3,6 +3,8 @@
 #ifndef MP_PRELOAD_H
 #define MP_PRELOAD_H
 
+#include <dlfcn.h>
+
 #include "core/page_map.h"
 
 typedef struct {
@@ -19,5 +21,12 @@ typedef struct {
 /* Returns NULL, or why the server was not taken. It must last as long as the process. */
 #define MP_PRELOAD_ENTRY "mempool_preload_serve_1"
 const char *mempool_preload_serve_1(const mp_malloc_server *server);
+
+#ifdef _GNU_SOURCE
+static inline bool mp_are_in_one_library(void *function, void *other) {
+    Dl_info first, second;
+    return dladdr(function, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
+}
+#endif
 
 #endif

@@ -173,9 +173,18 @@ void mp_os_advise_huge(mp_range pages, bool huge) {
     if (mp_length(pages)) advise(pages, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
-/* Not the C library's mremap: some hooks of it drop the fifth argument. */
+/* Asking to grow in place is refused with one error for several mappings, and another for no room. */
+static bool is_one_mapping(mp_range pages) {
+    size_t size = mp_length(pages), page_size = mp_os_page_size();
+    if (syscall(SYS_mremap, pages.start, size, size + page_size, 0l) == -1) return errno == ENOMEM;
+    return syscall(SYS_munmap, pages.end, page_size) == 0;
+}
+
+/* Across mappings, kernels either fail after removing the target or stop half way.
+ * Not the C library's mremap: some hooks of it drop the fifth argument. */
 bool mp_os_move(uintptr_t to, mp_range from) {
     size_t size = mp_length(from);
+    if (!is_one_mapping(from)) return false;
     long flags = MREMAP_MAYMOVE | MREMAP_FIXED | REMAP_KEEP_SOURCE;
     if (syscall(SYS_mremap, from.start, size, size, flags, to) == (long)to) return true;
     refill_holes(mp_range_at(to, size));

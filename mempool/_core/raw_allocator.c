@@ -54,9 +54,8 @@ static void *raw_realloc(void *context, void *block, size_t size) {
 /* Whoever hooked the allocator before us, as tracemalloc does, may later put back what they found,
  * and our blocks would then go to the C library. */
 static bool is_pythons_own(const PyMemAllocatorEx *allocator) {
-    Dl_info found, python;
-    return !allocator->ctx && dladdr((void *)allocator->free, &found) &&
-           dladdr((void *)PyMem_RawFree, &python) && found.dli_fbase == python.dli_fbase;
+    return !allocator->ctx && mp_are_in_one_library(allocator->free, PyMem_RawFree) &&
+           mp_are_in_one_library(calloc, malloc_usable_size);
 }
 
 void mp_serve_raw_allocator(mp_pool *pool) {

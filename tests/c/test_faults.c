@@ -46,7 +46,7 @@ long __real_syscall(long number, long a, long b, long c, long d, long e, long f)
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if ((number != SYS_mremap && number != SYS_process_vm_readv) || !fails())
         return __real_syscall(number, a, b, c, d, e, f);
-    if (number == SYS_mremap && first_failure == last_failure) {
+    if (number == SYS_mremap && b == c && first_failure == last_failure) {
         __real_syscall(number, a, b / 2, c / 2, d, e, f);
         __real_syscall(SYS_munmap, e + b / 2, b / 4, 0, 0, 0, 0);
         half_done_moves++;

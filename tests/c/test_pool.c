@@ -197,6 +197,41 @@ static void check_names_a_broken_rule(void) {
     mp_pool_release(pool);
 }
 
+static size_t segment_count(mp_pool *pool) {
+    mp_lock(pool);
+    size_t count = pool->heap.space.segment_count;
+    mp_unlock(pool);
+    return count;
+}
+
+static void growing_blocks_do_not_use_up_the_kernels_mappings(void) {
+    mp_pool *pool = new_pool();
+    static void *blocks[10000];
+    size_t size = 36 * mp_os_page_size();
+    for (int turn = 0; turn < 300; turn++) {
+        void *block = filled(pool, 1000, 1);
+        EXPECT(mp_resize(pool, &block, 40 * MP_MIB) == MP_OK && mp_free(pool, block) == MP_OK);
+    }
+    EXPECT(segment_count(pool) < 60);
+    for (int i = 0; i < 10000; i++) blocks[i] = mp_alloc(pool, size);
+    for (int i = 0; i < 10000; i += 2) EXPECT(mp_resize(pool, &blocks[i], size + size / 4) == MP_OK);
+    EXPECT(segment_count(pool) < 9000);
+    for (int i = 0; i < 10000; i++) mp_free(pool, blocks[i]);
+    finish(pool);
+}
+
+static void an_array_may_be_given_to_free_or_realloc(void) {
+    mp_pool *served = new_pool(), *other = new_pool();
+    for (size_t size = 100; size < 10 * MP_MIB; size *= 100) {
+        void *block = filled(other, size, 3);
+        EXPECT(mp_native_size(block) == size && mp_native_resize(served, &block, 2 * size));
+        EXPECT(all_bytes_are(block, size, 3));
+        mp_native_free(served, block);
+    }
+    finish(served);
+    finish(other);
+}
+
 static void write_file(const char *path, const char *text) {
     FILE *file = fopen(path, "w");
     EXPECT(file && fputs(text, file) >= 0 && fclose(file) == 0);
@@ -235,6 +270,8 @@ int main(void) {
     barely_touched_blocks_are_not_cached();
     locked_pages_are_given_back_too();
     the_cache_shrinks_with_the_memory();
+    growing_blocks_do_not_use_up_the_kernels_mappings();
+    an_array_may_be_given_to_free_or_realloc();
     check_names_a_broken_rule();
     if (MP_OS_LINUX) cgroup_limits_are_found();
 }

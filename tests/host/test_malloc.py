@@ -181,7 +181,7 @@ def test_install_reaches_pythons_own_large_blocks(isolated, traced_first):
         older = bytearray(b"o" * MIB)
         if {traced_first}:
             tracemalloc.start()
-        mempool.install()
+        mempool.install(python_blocks=True)
         text = bytearray()
         for _ in range(3000):
             text += b"t" * 1000
