@@ -1,6 +1,8 @@
 /* Nanoseconds for each allocation and its free, under malloc or the pool.
  *
- *     micro (malloc | pool) THREADS LIVE_BLOCKS SIZE TOUCH
+ *     micro (malloc | pool | served) THREADS LIVE_BLOCKS SIZE TOUCH
+ *
+ * `served` is malloc with the preloaded library switched on.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -9,7 +11,7 @@
 #include <time.h>
 
 #include "host/host.h"
-#include "core/pool.h"
+#include "malloc/serve.h"
 
 #define BATCH_SECONDS 0.01
 enum { BATCHES = 5, PAGE = 4096, MOST_THREADS = 64 };
@@ -59,6 +61,7 @@ int main(int argc, char **argv) {
     unsigned count = argc == 6 ? (unsigned)atoi(argv[2]) : 0;
     if (count < 1 || count > MOST_THREADS) return 2;
     if (strcmp(argv[1], "pool") == 0) pool = mp_pool_create(mp_host_backend());
+    if (strcmp(argv[1], "served") == 0 && mp_malloc_serve(mp_pool_create(mp_host_backend()))) return 3;
     size = strtoull(argv[4], NULL, 10);
     touch = atoi(argv[5]);
     /* The other live blocks are of the same kind, up to 16 KiB. */

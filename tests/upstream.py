@@ -2,8 +2,8 @@
 
     python tests/upstream.py [SUITE ...]
 
-A suite is a name below, "cpython", or any importable test module. Exit status 1 means that a test fails only
-under the pool. NumPy's tests need pytest, hypothesis, meson, ninja and setuptools.
+A suite is a name below, "cpython", or any importable test module. Exit status 1 means that a
+test fails only under the pool. NumPy's tests need pytest, hypothesis, meson, ninja and setuptools.
 """
 
 import argparse
