@@ -16,9 +16,12 @@ from pathlib import Path
 from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
 from tqdm import tqdm
 
+import mempool
 from mempool._sizes import format_size
 
 HERE = Path(__file__).resolve().parent
+PACKAGE = Path(mempool.__file__).parent
+SERVED = Contender("malloc under run", {"LD_PRELOAD": str(PACKAGE / "libmempool_preload.so")})
 SIZES = [8, 128, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20, 1 << 30]
 Case = tuple[int, int, int, int]  # threads, live blocks, size, whether it is touched
 Measure = Callable[[list[Contender]], list[float]]
@@ -57,15 +60,15 @@ print(resident if sys.argv[3] == "MiB" else 1000 * (time.perf_counter() - start)
 def build_harness() -> Path:
     RESULTS.mkdir(exist_ok=True)
     csrc, harness = HERE.parent / "csrc", RESULTS / "micro"
-    parts = ("os", "core", "host", "device")
-    sources = [HERE / "micro.c", *(file for part in parts for file in csrc.glob(f"{part}/*.c"))]
+    sources = [HERE / "micro.c", PACKAGE / "libmempool.so", f"-Wl,-rpath,{PACKAGE}"]
     flags = ["-std=gnu11", "-O3", "-pthread", f"-I{csrc}"]
     subprocess.run(["cc", *flags, *sources, "-o", harness, "-ldl"], check=True)
     return harness
 
 
 def in_c(harness: Path, case: Case, contender: Contender) -> float:
-    command = [str(harness), "pool" if contender is MEMPOOL else "malloc", *map(str, case)]
+    route = {MEMPOOL.name: "pool", SERVED.name: "served"}.get(contender.name, "malloc")
+    command = [str(harness), route, *map(str, case)]
     return float(subprocess.check_output(command, env=contender.environment))
 
 
@@ -115,7 +118,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the cases whose titles contain this")
     options = parser.parse_args()
     harness, pair = build_harness(), [STOCK, MEMPOOL]
-    everyone = [STOCK, *peers(), MEMPOOL]
+    everyone = [STOCK, *peers(), SERVED, MEMPOOL]
     tables: dict[str, tuple[list[Contender], dict[str, Measure]]] = {
         "C, ns": (
             everyone,

@@ -2,6 +2,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/state.h"
+#include "device/device_heap.h"
 #include "testing.h"
 
 enum { THREADS = 3, SIZE = 100, TURNS = 20000 };
@@ -64,6 +69,31 @@ static mp_stats run(void *(*body)(void *), size_t limit) {
     return stats;
 }
 
+static void *hold_the_lock(void *held) {
+    mp_lock(held);
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    mp_unlock(held);
+    return NULL;
+}
+
+/* Its holder may be waiting for the device, and the device for the thread that forks. */
+static void fork_does_not_wait_for_a_drivers_pool(void) {
+    static const mp_backend driver = {.policy = &mp_device_policy, .page_size = MP_GRANULE};
+    mp_pool *held = mp_pool_create(&driver);
+    pthread_t holder;
+    int status;
+    pthread_barrier_destroy(&barrier);
+    pthread_barrier_init(&barrier, NULL, 2);
+    EXPECT(held && !pthread_create(&holder, NULL, hold_the_lock, held));
+    pthread_barrier_wait(&barrier);
+    alarm(30);
+    if (fork() == 0) _exit(mp_alloc(held, 100) || mp_pool_stats(held).failure_count != 1);
+    EXPECT(wait(&status) > 0 && status == 0);
+    pthread_barrier_wait(&barrier);
+    pthread_join(holder, NULL);
+}
+
 int main(void) {
     pthread_barrier_init(&barrier, NULL, THREADS);
     mp_stats stats = run(take_turns, MP_NO_LIMIT);
@@ -73,4 +103,5 @@ int main(void) {
     EXPECT(run(compete_for_the_limit, 0).allocation_count == 0);
     EXPECT(run(outlive_the_pool, MP_NO_LIMIT).allocation_count == THREADS * 1000);
     EXPECT(mp_device_stats(NULL).peak_usage == THREADS * SIZE);
+    fork_does_not_wait_for_a_drivers_pool();
 }
