@@ -18,7 +18,7 @@ typedef struct {
 } mp_probe;
 
 static inline mp_probe mp_probe_of(mp_range range, unsigned most_pieces, bool has_canary) {
-    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 1, most_pieces), has_canary};
+    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 3, most_pieces), has_canary};
 }
 
 /* It is the last byte, and 1, which disturbs least a program that reads what it never wrote. */
