@@ -150,7 +150,12 @@ static mp_range written_part(mp_paging *paging, mp_extent *extent, mp_range used
 
 static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *block, mp_range used) {
     mp_unpoison(used.start, mp_length(used));
+    /* A block too small for a huge page of its own is resident, whatever it holds, if probing it is
+     * no fault. Zeros are not worth keeping for that: they would only be read through again. */
+    bool counts_faults = mp_length(used) < MP_GRANULE && !(block->marks & MP_ZEROED);
+    size_t faults = counts_faults ? mp_os_thread_faults() : 0;
     mp_range kept = written_part(&host->paging, extent, used);
+    if (faults && kept.end < extent->range.end && faults == mp_os_thread_faults()) kept = extent->range;
     uint64_t key = mp_forecast_key(block->requested, block->marks & MP_ZEROED, block->is_native);
     mp_forecast *surveyed = mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
     if (surveyed && !block->is_native && mp_os_huge_page_size() == MP_GRANULE)
