@@ -121,6 +121,7 @@ def main() -> int:
     parser.add_argument("programs", nargs="*", type=Path, help="files or folders of workloads")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only stock NumPy and mempool")
+    parser.add_argument("--without", nargs="*", default=[], metavar="PEER")
     parser.add_argument(
         "--pause",
         type=float,
@@ -137,6 +138,7 @@ def main() -> int:
     if options.rounds < 1 or options.pause < 0:
         parser.error("--rounds must be at least 1, and --pause at least 0")
     contenders = [STOCK, *([] if options.no_peers else peers()), MEMPOOL]
+    contenders = [each for each in contenders if each.name not in options.without]
     samples = race(workloads, contenders, options.rounds, options.pause)
     if not samples:
         parser.error("no workload ran")
