@@ -201,6 +201,7 @@ def test_fork_while_threads_allocate(isolated):
     """)
 
 
+@pytest.mark.linux  # Elsewhere a thread that has ended may still be counted for a moment.
 def test_fork_finds_no_thread_and_no_cache_of_ours(isolated):
     isolated(
         """
