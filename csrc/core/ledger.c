@@ -38,6 +38,8 @@ mp_ledger *mp_ledger_of(const mp_backend *backend) {
 }
 
 static void add_shard(mp_stats *counts, const mp_shard *shard) {
+    counts->current_usage += shard->overdraft;
+    counts->peak_usage = mp_max(counts->peak_usage, counts->current_usage);
     counts->current_usage -= shard->credit;
     counts->allocation_count += shard->allocations;
     counts->reuse_count += shard->allocations;
@@ -51,7 +53,7 @@ static void add_shard(mp_stats *counts, const mp_shard *shard) {
 static void settle(mp_shard *shard, mp_ledger *ledger) {
     if (!shard->credit && !shard->allocations && !shard->deallocations) return;
     for (; ledger; ledger = ledger->parent) add_shard(&ledger->counts, shard);
-    shard->credit = shard->allocations = shard->allocated = 0;
+    shard->credit = shard->overdraft = shard->allocations = shard->allocated = 0;
     shard->deallocations = shard->deallocated = shard->fills = 0;
 }
 
@@ -77,6 +79,7 @@ static void close_others(mp_shard *own) {
     stop_others(own);
     FOR_EACH_OTHER(shard, own) {
         settle(shard, shard->closed_ledger);
+        shard->may_overdraw = false;
         mp_list_remove(&open_shards, &shard->among_open);
     }
 }
@@ -85,7 +88,13 @@ static void close_own(mp_shard *own) {
     if (!own || !own->ledger) return;
     settle_own(own);
     own->ledger = NULL;
+    own->may_overdraw = false;
     mp_list_remove(&open_shards, &own->among_open);
+}
+
+static void end_others_overdraft(mp_shard *own) {
+    const mp_shard *only = MP_ITEM(open_shards.first, mp_shard, among_open);
+    if (only && only != own && only->may_overdraw) close_others(own);
 }
 
 /* Afterwards every ledger is charged for exactly its live bytes. */
@@ -109,7 +118,11 @@ void mp_ledger_record(mp_ledger *ledger, mp_shard *own, const mp_stats *change) 
     size_t growth = mp_excess(change->total_allocated, change->total_deallocated);
     mp_ledgers_lock();
     settle_own(own);
-    if (growth > room_below_peaks(ledger)) close_others(own);
+    end_others_overdraft(own);
+    if (growth > room_below_peaks(ledger)) {
+        close_others(own);
+        if (own && own->ledger == ledger) own->may_overdraw = ledger->limit == MP_NO_LIMIT;
+    }
     for (mp_ledger *level = ledger; level; level = level->parent) {
         mp_stats *counts = &level->counts;
         counts->allocation_count += change->allocation_count;
@@ -139,6 +152,7 @@ bool mp_ledger_admits(mp_ledger *ledger, mp_shard *own, size_t more) {
 void mp_ledger_open_shard(mp_ledger *ledger, mp_shard *own) {
     mp_ledgers_lock();
     close_own(own);
+    end_others_overdraft(own);
     if (ledger->counts.current_usage <= ledger->limit) {
         own->needs_fence = !kernel_fences;
         own->ledger = ledger;

@@ -8,13 +8,17 @@
  *     charged = live bytes + the credit of open shards <= peak
  *
  * so spending credit never sets a new peak or passes the limit. Whatever might do either first
- * closes the other threads' shards. A reader only pauses them. */
+ * closes the other threads' shards. A reader only pauses them.
+ *
+ * A thread that has thus set a peak, with no limit, may overdraw until another thread needs the
+ * ledger. Its shard is the only one open, so the overdraft shows exactly how far the peak rose. */
 #ifndef MP_LEDGER_H
 #define MP_LEDGER_H
 
 #include <stdatomic.h>
 
 #include "core/pool.h"
+#include "os/compiler.h"
 #include "os/list.h"
 
 typedef struct mp_ledger {
@@ -27,7 +31,8 @@ typedef struct mp_shard {
     _Atomic(mp_ledger *) ledger; /* NULL while closed */
     atomic_bool busy;            /* the owner is between enter and leave */
     bool needs_fence;            /* the kernel cannot fence the owner for us */
-    size_t credit;
+    bool may_overdraw;
+    size_t credit, overdraft;
     size_t allocations, allocated, deallocations, deallocated, fills;
     mp_ledger *closed_ledger; /* what `ledger` was, while another thread closes or pauses the shard */
     mp_link among_open;
@@ -50,8 +55,16 @@ static inline void mp_shard_leave(mp_shard *shard) {
     atomic_store_explicit(&shard->busy, false, memory_order_release);
 }
 
-/* Only for blocks that reuse memory, and within the shard's credit. */
+static inline bool mp_shard_can_spend(const mp_shard *shard, size_t size) {
+    return MP_LIKELY(shard->credit >= size) || shard->may_overdraw;
+}
+
+/* Only for blocks that reuse memory. */
 static inline void mp_shard_spend(mp_shard *shard, size_t size, bool filled) {
+    if (!MP_LIKELY(shard->credit >= size)) {
+        shard->overdraft += size - shard->credit;
+        shard->credit = size;
+    }
     shard->credit -= size;
     shard->allocations++;
     shard->allocated += size;

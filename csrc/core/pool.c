@@ -45,7 +45,7 @@ static MP_NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t 
 static MP_NEVER_INLINE void *allocate_medium(mp_pool *pool, mp_thread_cache *cache, size_t size,
                                              bool zeroed) {
     mp_extent *extent = NULL;
-    if (mp_shard_enter(&cache->shard, &pool->ledger) && cache->shard.credit >= size &&
+    if (mp_shard_enter(&cache->shard, &pool->ledger) && mp_shard_can_spend(&cache->shard, size) &&
         (extent = mp_thread_cache_take_block(cache, size, false)))
         mp_shard_spend(&cache->shard, size, zeroed);
     mp_shard_leave(&cache->shard);
@@ -59,7 +59,8 @@ static MP_ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) 
     if (MP_LIKELY(size <= MP_SMALL_MAX && cache)) {
         unsigned units = mp_units_for(size);
         mp_shard *shard = &cache->shard;
-        if (MP_LIKELY(mp_shard_enter(shard, &pool->ledger) && cache->counts[units] && shard->credit >= size)) {
+        if (MP_LIKELY(mp_shard_enter(shard, &pool->ledger) && cache->counts[units] &&
+                      mp_shard_can_spend(shard, size))) {
             mp_slot slot = mp_thread_cache_take_slot(cache, units);
             mp_shard_spend(shard, size, zeroed && size);
             *slot.tag = (uint16_t)(size + 1);

@@ -142,7 +142,7 @@ static inline void count_failure(mp_pool *pool) {
 static MP_ALWAYS_INLINE void count_allocation(mp_pool *pool, const block *taken, bool filled) {
     mp_shard *shard = mp_own_shard();
     if (shard && taken->made.reused) {
-        bool counted = mp_shard_enter(shard, &pool->ledger) && shard->credit >= taken->size;
+        bool counted = mp_shard_enter(shard, &pool->ledger) && mp_shard_can_spend(shard, taken->size);
         if (counted) mp_shard_spend(shard, taken->size, filled);
         mp_shard_leave(shard);
         if (counted) return;

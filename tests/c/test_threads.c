@@ -34,6 +34,30 @@ static void *take_turns(void *number) {
     return NULL;
 }
 
+/* Each thread in turn sets a new peak, or frees what another holds, while a plain count is kept. */
+static void *climb(void *number) {
+    static void *held[4000];
+    static size_t count, peak;
+    static uint64_t seed;
+    for (long turn = 0; turn < 20 * THREADS; turn++) {
+        if (turn % THREADS == (long)number) {
+            for (uint64_t steps = next_random(&seed) % 600; steps--;) {
+                if (count && next_random(&seed) % 5 < 2) mp_free(pool, held[--count]);
+                else if (count < 4000) held[count++] = mp_alloc(pool, SIZE);
+                peak = mp_max(peak, count);
+            }
+        } else if (turn == 10 * THREADS + 1 && !number) {
+            mp_count_transfers(NULL, pool, 1, 0); /* while another overdraws */
+        }
+        pthread_barrier_wait(&barrier);
+        mp_stats stats = mp_pool_stats(pool);
+        EXPECT(stats.peak_usage == peak * SIZE && stats.current_usage == count * SIZE);
+        pthread_barrier_wait(&barrier);
+    }
+    while (!number && count) mp_free(pool, held[--count]);
+    return NULL;
+}
+
 static void *compete_for_the_limit(void *number) {
     for (int turn = 0; turn < TURNS; turn++) {
         void *block = mp_alloc(pool, SIZE);
@@ -103,5 +127,7 @@ int main(void) {
     EXPECT(run(compete_for_the_limit, 0).allocation_count == 0);
     EXPECT(run(outlive_the_pool, MP_NO_LIMIT).allocation_count == THREADS * 1000);
     EXPECT(mp_device_stats(NULL).peak_usage == THREADS * SIZE);
+    stats = run(climb, MP_NO_LIMIT);
+    EXPECT(stats.peak_usage > 1000 * SIZE && mp_device_stats(NULL).peak_usage == stats.peak_usage);
     fork_does_not_wait_for_a_drivers_pool();
 }
