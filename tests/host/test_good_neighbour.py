@@ -2,6 +2,8 @@
 
 import ctypes.util
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -28,6 +30,16 @@ ALLOWED_CALLS = """
     rt_sigprocmask sched_getaffinity sched_yield set_robust_list sysinfo tgkill wait4 write
     getrusage
 """
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_allows_the_calls_that_we_allow_ourselves():
+    def calls_in(group):
+        listing = subprocess.check_output(["systemd-analyze", "syscall-filter", group], text=True)
+        names = [line.strip() for line in listing.splitlines()[1:] if "#" not in line]
+        return {call for name in names for call in (calls_in(name) if "@" in name else [name])}
+
+    assert set(ALLOWED_CALLS.split()) <= calls_in("@system-service")
 
 
 def test_our_threads_take_no_descriptor(isolated):
@@ -125,6 +137,42 @@ def test_a_block_of_several_mappings_is_resized_whole(isolated):
         assert not np.zeros(3 * MIB).any()
     """
     )
+
+
+@pytest.mark.parametrize("freed", [False, True], ids=["resized", "moved"])
+@pytest.mark.linux
+def test_a_block_partly_registered_with_userfaultfd_loses_nothing(isolated, freed):
+    """From Linux 6.17, an mremap of such a range moves the first mapping and then fails."""
+    code = """
+        import fcntl, struct
+
+        number = {"x86_64": 323, "aarch64": 282}[os.uname().machine]
+        watcher = libc.syscall(number, 1)  # UFFD_USER_MODE_ONLY
+        if watcher < 0:
+            sys.exit(print("refused"))
+        fcntl.ioctl(watcher, 0xC018AA3F, struct.pack("3Q", 0xAA, 0, 0))  # UFFDIO_API
+        pool = mempool.install()
+        array = np.arange(3 * MIB)
+        obstacle = np.ones(MIB)
+        for first in range(MIB // 8, 3 * MIB, MIB // 4):
+            start = array[first:].ctypes.data // PAGE * PAGE
+            write_protect_mode = struct.pack("4Q", start, 4 * PAGE, 2, 0)
+            fcntl.ioctl(watcher, 0xC020AA00, write_protect_mode)  # UFFDIO_REGISTER
+        if sys.argv[1] == "False":
+            array.resize(5 * MIB, refcheck=False)
+            assert (array[: 3 * MIB] == np.arange(3 * MIB)).all() and not array[3 * MIB :].any()
+        else:
+            del array
+        for size in (MIB // 2, 4 * MIB, 5 * MIB, 6 * MIB):
+            zeros = np.zeros(size)
+            assert not zeros.any()
+            zeros += 1
+            del zeros
+        assert obstacle.all()
+        pool.check()
+    """
+    if "refused" in isolated(LIBC + code, freed):
+        pytest.skip("needs userfaultfd")
 
 
 def test_a_thread_that_failed_to_start_is_tried_again(isolated):
