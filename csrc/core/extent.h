@@ -52,6 +52,7 @@ struct mp_extent {
     bool is_plain;  /* the policy need not see it freed, so a thread may cache it */
     bool is_sparse; /* most of it is known to hold no memory */
     bool is_coarse; /* the host's: it came resident, or in huge pages, so a few writes use all of it */
+    uint16_t call_site; /* the host's: a hash, or 0 */
 };
 
 /* Where a block may start. */

@@ -27,7 +27,7 @@ static inline mp_extent *mp_heap_adopt(mp_heap *heap, mp_extent *block, const mp
     block->requested = demand->size;
     block->is_native = demand->native;
     block->is_plain = block->is_sparse = block->is_coarse = false;
-    block->spare = 0;
+    block->spare = block->call_site = 0;
     heap->used += mp_length(block->range);
     heap->peak_used = mp_max(heap->peak_used, heap->used);
     return block;

@@ -20,8 +20,9 @@ typedef struct {
     mp_extent *extent; /* NULL on failure */
     mp_range fresh;    /* a part that is known to read as zero */
     bool reused;       /* it took no new memory */
-    bool gets_canary;  /* these two are the host's, for `prepare` */
+    bool gets_canary;  /* the rest are the host's, for `prepare` */
     mp_range lazy;
+    uintptr_t huge_page_to_time;
 } mp_block;
 
 typedef enum {

@@ -66,7 +66,7 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
 static void recall_loans(mp_host_heap *host, size_t rise) {
     host->unpaid_rise += rise;
     if (host->unpaid_rise < MP_LEAST_MARGIN) return;
-    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(&host->loans, 0, host->unpaid_rise, &recall);) {
+    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);) {
         for (const mp_range *run = recall.runs; run < recall.runs + recall.count; run++) {
             mp_os_reclaim(*run);
             host->unpaid_rise = mp_excess(host->unpaid_rise, mp_length(*run));
@@ -136,14 +136,14 @@ void mp_host_follow_address_limit(mp_heap *heap) {
 
 /* The part of a freed block that is worth caching: up to the last piece that was written, if most
  * before it were too. Later owners would otherwise make the rest resident bit by bit. */
-static mp_range written_part(mp_paging *paging, mp_extent *extent, mp_range used) {
+static mp_range written_part(mp_host_heap *host, mp_extent *extent, mp_range used) {
     mp_probe probe = mp_probe_of(used, MP_MOST_PEEKS, extent->marks & MP_HAS_CANARY);
     unsigned written = mp_probe_freed(probe, extent->is_coarse), count = (unsigned)__builtin_popcount(written);
     unsigned end = written ? mp_log2(written) + 1 : 0;
     if (extent->is_coarse && count > 1 && 2 * end > probe.count) count = end = probe.count;
-    if (count == probe.count) mp_paging_saw_dense(paging, extent, written == mp_all_pieces(probe));
+    if (written == mp_all_pieces(probe)) mp_paging_saw_dense(&host->paging, extent);
+    mp_forecast_note_filling(&host->forecasts, extent, mp_is_nearly_all(probe, written));
     if (2 * count <= end) end = 0;
-    if (2 * end <= probe.count) mp_paging_saw_sparse(paging, extent);
     if (end == probe.count) return extent->range;
     return (mp_range){extent->range.start, end ? mp_piece_start(probe, end) : extent->range.start};
 }
@@ -154,9 +154,9 @@ static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *
      * no fault. Zeros are not worth keeping for that: they would only be read through again. */
     bool counts_faults = mp_length(used) < MP_GRANULE && !(block->marks & MP_ZEROED);
     size_t faults = counts_faults ? mp_os_thread_faults() : 0;
-    mp_range kept = written_part(&host->paging, extent, used);
+    mp_range kept = written_part(host, extent, used);
     if (faults && kept.end < extent->range.end && faults == mp_os_thread_faults()) kept = extent->range;
-    uint64_t key = mp_forecast_key(block->requested, block->marks & MP_ZEROED, block->is_native);
+    uint64_t key = mp_forecast_key(block->requested, block->call_site);
     mp_forecast *surveyed = mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
     if (surveyed && !block->is_native && mp_os_huge_page_size() == MP_GRANULE)
         surveyed->is_thin = mp_probe_is_thinly_written(used);
@@ -199,7 +199,7 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     size_t size = block->requested;
     bool was_mapped = block->marks & MP_MALLOC_WOULD_MAP;
     mp_page_map_set(block->address, 0, NULL);
-    mp_loans_end(&host->loans, block);
+    mp_loans_end(host, block);
     if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
     mp_paging_forget(&host->paging, block);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));

@@ -1,57 +1,68 @@
-/* How much of a block will stay unwritten, going by the last two of just its size and kind. Loops
- * ask for the same oversized buffer on every turn, and its unwritten part should not push out the
- * cache. After a wrong forecast the janitor does that instead, a tick late.
+/* How much of a block will be written, going by the last one from the same call site.
  *
- * Arrays that are written only here and there are also quicker in small pages than in the huge ones
- * that NumPy asks for. */
+ * A site that fills its blocks is trusted with warm pages. One that asks for the same oversized
+ * buffer on every turn of a loop should not push out the cache with the unwritten part; after a
+ * wrong forecast the janitor does that instead, a tick late. And arrays that are written only here
+ * and there are quicker in small pages than in the huge ones that NumPy asks for. */
 #ifndef MP_FORECAST_H
 #define MP_FORECAST_H
 
+#include "core/extent.h"
 #include "core/table.h"
+#include "host/host.h"
 
-enum { MP_FORECAST_BITS = 6, MP_TURNS_PER_SURVEY = 64 };
+enum { MP_FORECAST_BITS = 6, MP_CALL_SITE_BITS = 13, MP_TURNS_PER_SURVEY = 64 };
+
+typedef enum { MP_UNSEEN, MP_FILLED, MP_UNFILLED } mp_filling;
 
 typedef struct {
     uint64_t key;
-    size_t last, before_last;
+    size_t unwritten;
     unsigned bare_turns; /* how many in a row looked wholly unwritten */
     bool is_thin;        /* their huge pages were wasted, as of the last survey */
 } mp_forecast;
 
-/* All zeros is the start. Keys that collide replace one another. */
+/* All zeros is the start. Keys and sites that collide replace one another. */
 typedef struct {
     mp_forecast entries[1 << MP_FORECAST_BITS];
+    uint8_t by_site[1 << MP_CALL_SITE_BITS], by_doubling[64]; /* the last block's mp_filling */
 } mp_forecasts;
 
-static inline uint64_t mp_forecast_key(size_t size, bool zeroed, bool native) {
-    return size << 2 | zeroed << 1 | native;
+/* Each doubling of size counts as another site. */
+static inline uint16_t mp_call_site_for(size_t size) {
+    return (uint16_t)((mp_host_call_site() + mp_log2(size)) * MP_HASH_FACTOR >> (64 - MP_CALL_SITE_BITS));
 }
+
+/* A new site is taken to do as others have with such sizes. */
+static inline bool mp_forecast_fills(const mp_forecasts *forecasts, uint16_t site, size_t size) {
+    return site && (forecasts->by_site[site] ?: forecasts->by_doubling[mp_log2(size)]) == MP_FILLED;
+}
+
+static inline void mp_forecast_note_filling(mp_forecasts *forecasts, const mp_extent *block, bool filled) {
+    if (!block->call_site) return;
+    forecasts->by_site[block->call_site] = forecasts->by_doubling[mp_log2(block->requested)] =
+        filled ? MP_FILLED : MP_UNFILLED;
+}
+
+static inline uint64_t mp_forecast_key(size_t size, uint16_t site) { return size << 16 | site; }
 
 static inline mp_forecast *mp_forecast_slot(mp_forecasts *forecasts, uint64_t key) {
     return &forecasts->entries[key * MP_HASH_FACTOR >> (64 - MP_FORECAST_BITS)];
 }
 
-static inline size_t mp_forecast_unwritten(mp_forecasts *forecasts, uint64_t key) {
+static inline mp_forecast mp_forecast_for(mp_forecasts *forecasts, uint64_t key) {
     const mp_forecast *entry = mp_forecast_slot(forecasts, key);
-    return entry->key == key ? mp_min(entry->last, entry->before_last) : 0;
+    return entry->key == key ? *entry : (mp_forecast){0};
 }
 
 /* A survey needs a turn in huge pages. */
 static inline bool mp_survey_is_due(const mp_forecast *entry) { return entry->bare_turns % MP_TURNS_PER_SURVEY == 1; }
 
-static inline bool mp_forecast_is_thin(mp_forecasts *forecasts, uint64_t key) {
-    const mp_forecast *entry = mp_forecast_slot(forecasts, key);
-    return entry->key == key && entry->is_thin && !mp_survey_is_due(entry);
-}
-
 /* Returns the entry if the block looked bare, and is to be surveyed. */
 static inline mp_forecast *mp_forecast_learn(mp_forecasts *forecasts, uint64_t key, size_t unwritten, bool bare) {
-    mp_forecast *entry = mp_forecast_slot(forecasts, key);
-    if (entry->key != key && !unwritten) return NULL;
-    if (entry->key != key) *entry = (mp_forecast){.key = key};
-    bool is_due = bare && mp_survey_is_due(entry);
-    *entry = (mp_forecast){key, unwritten, entry->last, bare ? entry->bare_turns + 1 : 0, bare && entry->is_thin};
-    return is_due ? entry : NULL;
+    mp_forecast last = mp_forecast_for(forecasts, key), *entry = mp_forecast_slot(forecasts, key);
+    if (last.key || unwritten) *entry = (mp_forecast){key, unwritten, bare ? last.bare_turns + 1 : 0, bare && last.is_thin};
+    return bare && mp_survey_is_due(&last) ? entry : NULL;
 }
 
 #endif

@@ -19,7 +19,7 @@ static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh)
     block->is_plain = false;
     if (mp_length(fresh)) block->marks |= MP_MAY_BE_SPARSE;
     mp_unpoison(added.start, mp_length(added));
-    mp_range lazy = mp_loans_lend(&host->loans, block, added, fresh);
+    mp_range lazy = mp_loans_lend(host, block, added, fresh);
     if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
     if (mp_length(added) && mp_grant_canary(heap, block)) mp_set_canary(added);
     mp_host_note_need(heap);
@@ -29,7 +29,7 @@ static void shrink(mp_heap *heap, mp_extent *block, uintptr_t end) {
     mp_extent *tail = mp_space_split(&heap->space, block, end);
     tail->stream = 0;
     tail->is_sparse = tail->is_coarse = false;
-    tail->requested = 0;
+    tail->requested = tail->call_site = 0;
     tail->spare = mp_min(block->spare, mp_length(tail->range));
     block->spare -= tail->spare;
     mp_poison(end, mp_length(tail->range));
@@ -95,7 +95,7 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     uintptr_t end = mp_round_up((uintptr_t)block->address + size, has_own_pages ? backend->page_size : MP_ALIGNMENT);
     size_t length = end - block->range.start;
     mp_range fresh = {0, 0};
-    mp_loans_end(&host->loans, block);
+    mp_loans_end(host, block);
     mp_paging_drop_sample(&host->paging, block);
     if (size < block->requested) {
         mp_poison((char *)block->address + size, block->requested - size);

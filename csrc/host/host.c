@@ -6,6 +6,7 @@
 #include "host/host_heap.h"
 #include "host/janitor.h"
 #include "host/prefault.h"
+#include "host/promotion.h"
 #include "os/os.h"
 
 /* Guards nothing else, so any order will do. */
@@ -13,6 +14,15 @@ static _Atomic mp_huge_pages huge_pages = MP_HUGE_ALLOWED;
 
 void mp_host_set_huge_pages(mp_huge_pages mode) { huge_pages = mode; }
 mp_huge_pages mp_host_huge_pages(void) { return huge_pages; }
+
+static uint64_t (*_Atomic call_site_reader)(void); /* sequentially consistent, which publishes its state */
+
+void mp_host_set_call_site_reader(uint64_t (*reader)(void)) { call_site_reader = reader; }
+
+/* The depth of the stack tells most paths through C code apart. */
+uint64_t mp_host_call_site(void) {
+    return (uintptr_t)__builtin_frame_address(0) + (call_site_reader ? call_site_reader() : 0);
+}
 
 /* ---- The back end ---- */
 
@@ -123,6 +133,7 @@ static void after_fork_in_parent(void) {
 static void reset_services(void) {
     mp_service_reset(&mp_janitor);
     mp_prefault_reset();
+    mp_promotion_reset();
     unwatch_pools();
 }
 

@@ -20,7 +20,7 @@
 
 #define MP_LEAST_MARGIN (2 * MP_GRANULE)
 
-typedef struct {
+struct mp_host_heap {
     size_t spare;               /* the sum of the live blocks' */
     size_t peak;                /* of bytes needed, since idle memory last left */
     size_t unpaid_rise;         /* of the peak, since loans were last recalled */
@@ -46,7 +46,7 @@ typedef struct {
     size_t least_cached;  /* since it last swept: this much was never needed */
     size_t resident_need; /* the most that the process would have held had this pool cached nothing */
     size_t to_release;
-} mp_host_heap;
+};
 
 static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state; }
 

@@ -3,6 +3,7 @@
 #include "core/thread_cache.h"
 #include "host/host_heap.h"
 #include "host/prefault.h"
+#include "host/promotion.h"
 #include "os/os.h"
 
 /* Memory goes back at the second sweep after its last use, and a small block at the third. */
@@ -102,7 +103,7 @@ static void visit(mp_pool *pool, round_of_pools *round) {
     bool is_owing = true;
     for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
         is_owing = release_some(pool) ||
-                   (!round->recall.count && mp_loans_recall(&host->loans, LOAN_TICKS, SIZE_MAX, &round->recall));
+                   (!round->recall.count && mp_loans_recall(host, LOAN_TICKS, SIZE_MAX, &round->recall));
     round->any_owing |= is_owing || round->recall.count;
 }
 
@@ -122,6 +123,20 @@ static void visit_pools(round_of_pools *round) {
             mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
 }
 
+/* Promotion would copy the pages that the kernel could otherwise take back. */
+static bool has_unwritten_loan(mp_range granule) {
+    bool found = false;
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->heap.policy->is_local) continue;
+        mp_lock(pool);
+        found |= mp_loans_may_recall(&mp_host_of(&pool->heap)->loans, granule);
+        mp_unlock(pool);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+    return found;
+}
+
 static void work(void) {
     int64_t now = mp_os_now_ns(), next_tick = now + TICK_NS, next_sweep = now + SWEEP_NS;
     for (int64_t nap = TICK_NS; mp_service_sleep(&mp_janitor, nap);) {
@@ -130,7 +145,8 @@ static void work(void) {
         if (round.is_tick) next_tick = now + TICK_NS;
         if (round.is_sweep) next_sweep = now + SWEEP_NS;
         visit_pools(&round);
-        if (!round.any_watched) return;
+        mp_promote_some(has_unwritten_loan);
+        if (!round.any_watched && !mp_promotions_are_waiting()) return;
         nap = round.any_owing ? REST_NS : next_tick - now;
     }
 }

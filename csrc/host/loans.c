@@ -1,6 +1,6 @@
 #include "host/loans.h"
 
-#include "core/backend.h"
+#include "host/host_heap.h"
 #include "host/probe.h"
 
 #define MOST_PILED_UP (16 * MP_MIB)
@@ -21,25 +21,45 @@ static void close_loan(mp_loans *loans, mp_extent *block) {
     block->is_secured = false;
 }
 
-void mp_loans_end(mp_loans *loans, mp_extent *block) {
+static mp_probe probe_of(const mp_extent *block) {
+    return mp_probe_of(block->loan, MP_MOST_PEEKS, block->marks & MP_HAS_CANARY);
+}
+
+static bool is_filled(const mp_extent *block) { return mp_is_nearly_all(probe_of(block), mp_probe_live(probe_of(block))); }
+
+void mp_loans_end(mp_host_heap *host, mp_extent *block) {
+    mp_loans *loans = &host->loans;
+    bool tells_of_site = block->is_secured;
+    for (int slot = 0; slot < 2; slot++) {
+        tells_of_site |= loans->trusted[slot] == block;
+        if (loans->trusted[slot] == block) loans->trusted[slot] = NULL;
+    }
+    if (tells_of_site) mp_forecast_note_filling(&host->forecasts, block, is_filled(block));
     if (block->marks & MP_ON_LOAN) close_loan(loans, block);
     if (block->marks & MP_IN_DEFAULT && !--loans->defaults) loans->to_decline = 0;
     block->marks &= ~MP_IN_DEFAULT;
 }
 
-static mp_probe probe_of(const mp_extent *block) {
-    return mp_probe_of(block->loan, MP_MOST_PEEKS, block->marks & MP_HAS_CANARY);
-}
-
-static bool is_nearly_all(mp_probe probe, unsigned pieces) {
-    return (unsigned)__builtin_popcount(pieces) >= probe.count - probe.count / 16;
+/* A site that has changed its ways can hoard only one block. */
+static bool trust(mp_host_heap *host, mp_extent *block) {
+    if (host->forecasts.by_site[block->call_site] != MP_FILLED || !mp_promotions_are_waiting()) return false;
+    mp_extent **trusted = host->loans.trusted;
+    for (int slot = 0; slot < 2; slot++)
+        if (trusted[slot] && is_filled(trusted[slot])) trusted[slot] = NULL;
+    if (trusted[0] && trusted[1]) return false;
+    const mp_extent *other = trusted[0] ? trusted[0] : trusted[1];
+    if (other && other->call_site == block->call_site) return false;
+    if (block->requested + (other ? other->requested : 0) > MP_MOST_TRUSTED) return false;
+    trusted[trusted[0] ? 1 : 0] = block;
+    return true;
 }
 
 /* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
-static bool close_oldest(mp_loans *loans, mp_list *list) {
+static bool close_oldest(mp_host_heap *host, mp_list *list) {
     mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
-    if (is_nearly_all(probe_of(oldest), mp_probe_live(probe_of(oldest)))) {
-        close_loan(loans, oldest);
+    if (is_filled(oldest)) {
+        mp_forecast_note_filling(&host->forecasts, oldest, true);
+        close_loan(&host->loans, oldest);
         return true;
     }
     mp_list_remove(list, &oldest->in_loans);
@@ -47,43 +67,46 @@ static bool close_oldest(mp_loans *loans, mp_list *list) {
     return false;
 }
 
-static bool make_room(mp_loans *loans, size_t bytes) {
+static bool make_room(mp_host_heap *host, size_t bytes) {
     if (bytes > MP_MOST_EXPOSED) return false;
-    while (loans->exposed_bytes + bytes > MP_MOST_EXPOSED)
-        if (!close_oldest(loans, &loans->exposed)) return false;
+    while (host->loans.exposed_bytes + bytes > MP_MOST_EXPOSED)
+        if (!close_oldest(host, &host->loans.exposed)) return false;
     return true;
 }
 
-mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_range zeros) {
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros) {
+    mp_loans *loans = &host->loans;
     size_t warm = mp_length(range) - mp_length(mp_overlap(range, zeros));
     mp_range lazy = {0, 0};
     if (warm < MP_SMALLEST_PROBED) return lazy;
-    if (!make_room(loans, warm)) {
+    block->loan = range;
+    mp_probe_clear(probe_of(block), zeros);
+    if (!make_room(host, warm)) {
+        if (trust(host, block)) return lazy;
         /* Freeing part of a huge page splits it, so the ends are exposed if they can be. */
         lazy = mp_inner(range, MP_GRANULE);
         warm = mp_length(range) - mp_length(lazy);
-        if (!mp_length(lazy) || loans->defaults || !make_room(loans, warm)) {
+        if (!mp_length(lazy) || loans->defaults || !make_room(host, warm)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
         }
         if (!mp_length(lazy)) return lazy;
     }
-    block->loan = range;
     block->marks |= (uint16_t)(MP_ON_LOAN | loans->now << 8);
     loans->exposed_bytes += block->exposed = (uint32_t)warm;
     if (!warm) loans->secured_bytes += mp_length(range);
     loans->secured_count += block->is_secured = mp_length(lazy);
     mp_list_append(list_of(loans, block), &block->in_loans);
-    mp_probe_clear(probe_of(block), zeros);
     return lazy;
 }
 
-bool mp_loans_decline(mp_loans *loans, size_t size) {
+bool mp_loans_decline(mp_host_heap *host, size_t size) {
+    mp_loans *loans = &host->loans;
     if (size > MP_MOST_EXPOSED && loans->to_decline) {
         loans->to_decline--;
         return true;
     }
-    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(loans, &loans->secured);
+    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(host, &loans->secured);
 }
 
 static void declare_default(mp_loans *loans, mp_extent *block) {
@@ -104,11 +127,22 @@ static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
     return NULL;
 }
 
-bool mp_loans_recall(mp_loans *loans, uint8_t least_age, size_t bytes, mp_recall *recall) {
+bool mp_loans_may_recall(const mp_loans *loans, mp_range range) {
+    const mp_list *lists[] = {&loans->secured, &loans->exposed};
+    for (int list = 0; list < 2; list++) {
+        MP_FOR_EACH(mp_extent, block, lists[list], in_loans)
+            if (block->is_secured && mp_length(mp_overlap(block->loan, range)) && !is_filled(block)) return true;
+    }
+    return false;
+}
+
+bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall) {
+    mp_loans *loans = &host->loans;
     mp_extent *block = oldest_secured(loans, least_age);
     if (!block) return false;
     mp_probe probe = probe_of(block);
     unsigned unwritten = mp_all_pieces(probe) & ~mp_probe_live(probe);
+    if (mp_is_nearly_all(probe, mp_all_pieces(probe) & ~unwritten)) mp_forecast_note_filling(&host->forecasts, block, true);
     if (mp_length(block->loan) > MP_MOST_EXPOSED && 2 * (unsigned)__builtin_popcount(unwritten) > probe.count)
         declare_default(loans, block);
     /* A written spot vouches for little of its piece, if the next is unwritten. */

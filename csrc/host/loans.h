@@ -2,16 +2,22 @@
  *
  * Where malloc would have given a block untouched pages, which cost nothing until they are written,
  * and the pool gives it resident ones, those are a loan. The loan ends when the block is freed, or
- * is seen to be written. A few MiB may be out on trust: they are "exposed". Any more are "secured":
- * freed lazily as they are handed out, so that the kernel can later take back just the pages that
- * are still unwritten. Taking pages back is dearer than never lending them, so loans are declined
- * while unwritten ones pile up, and large ones for a while after a large one is in default. */
+ * is seen to be written. A few MiB may be "exposed". Any more are "secured": freed lazily as they
+ * are handed out, so that the kernel can later take back just the pages that are still unwritten.
+ * Taking pages back is dearer than never lending them, so loans are declined while unwritten ones
+ * pile up, and large ones for a while after a large one is in default.
+ *
+ * Securing is next to free in huge pages, but slows the writing of small ones by half. So while
+ * memory awaits promotion, two blocks are "trusted" instead, if their call sites filled their last. */
 #ifndef MP_LOANS_H
 #define MP_LOANS_H
 
 #include "core/extent.h"
 
 #define MP_MOST_EXPOSED (8 * MP_MIB)
+#define MP_MOST_TRUSTED (128 * MP_MIB)
+
+typedef struct mp_host_heap mp_host_heap;
 
 /* An extent's `marks`, for all of host/. The high byte is when its loan was made. */
 enum {
@@ -31,15 +37,16 @@ typedef struct {
     size_t exposed_bytes, secured_bytes; /* of each list */
     size_t secured_count;                /* in both */
     unsigned defaults, to_decline;
+    mp_extent *trusted[2]; /* which are in neither list */
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
 
 /* Lends `range` of a block, of which `zeros` is not resident. Returns the pages that must be freed
  * lazily, or else discarded, before the block is used. */
-mp_range mp_loans_lend(mp_loans *loans, mp_extent *block, mp_range range, mp_range zeros);
-void mp_loans_end(mp_loans *loans, mp_extent *block);
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros);
+void mp_loans_end(mp_host_heap *host, mp_extent *block);
 /* Whether a request is to be refused warm pages. */
-bool mp_loans_decline(mp_loans *loans, size_t size);
+bool mp_loans_decline(mp_host_heap *host, size_t size);
 
 /* Runs of pages for mp_os_reclaim, which is safe whatever has become of their block meanwhile. */
 typedef struct {
@@ -47,7 +54,9 @@ typedef struct {
     unsigned count;
 } mp_recall;
 
+/* Whether a secured loan in `range` has yet to be written. */
+bool mp_loans_may_recall(const mp_loans *loans, mp_range range);
 /* Calls in about `bytes` of the oldest secured loan, if it is of `least_age` or more. */
-bool mp_loans_recall(mp_loans *loans, uint8_t least_age, size_t bytes, mp_recall *recall);
+bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall);
 
 #endif

@@ -8,6 +8,7 @@
 #define MP_PAGING_H
 
 #include "core/policy.h"
+#include "host/promotion.h"
 
 /* All zeros is the start. */
 typedef struct {
@@ -16,18 +17,16 @@ typedef struct {
     mp_extent *sample; /* the live block that will be probed next */
     bool sample_speculated;
     size_t growth_since_sample;
-    int64_t repaid_at; /* when the time lost to slow huge pages will have been earned back */
-    size_t largest_dense[2]; /* of blocks lately seen to be filled: those not zeroed, and those zeroed */
 } mp_paging;
 
 bool mp_paging_allows_huge(const mp_demand *demand);
-/* Called before the heap takes vacant memory for a block. */
-bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, size_t committed);
+/* Called before the heap takes vacant memory for a block, whose call site perhaps `fills` them. */
+bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, bool fills, size_t committed);
 /* Whether the guess is safe enough to fault pages in before they are touched. */
 bool mp_paging_is_sure(const mp_paging *paging);
-/* Called after: `fresh` is the memory that was vacant. Returns whether it got huge pages. */
-bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
-                      bool speculated);
+/* Called after: `fresh` is the memory that was vacant. */
+mp_pages mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
+                          bool speculated);
 /* Whether a block that is growing to this size should have huge pages throughout. */
 bool mp_paging_suits_growth(const mp_paging *paging, size_t size);
 /* Gives the advice, unless the program wants none given. */
@@ -36,8 +35,7 @@ void mp_paging_set(mp_range pages, bool huge);
 /* Called as a block is resized, and as it is freed. */
 void mp_paging_drop_sample(mp_paging *paging, mp_extent *block);
 void mp_paging_forget(mp_paging *paging, mp_extent *block);
-/* Called for a freed block that turns out to be filled, or mostly unwritten. */
-void mp_paging_saw_sparse(mp_paging *paging, const mp_extent *block);
-void mp_paging_saw_dense(mp_paging *paging, mp_extent *block, bool in_every_piece);
+/* Called for a freed block that turns out to be filled. */
+void mp_paging_saw_dense(mp_paging *paging, mp_extent *block);
 
 #endif

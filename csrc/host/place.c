@@ -36,41 +36,43 @@ bool mp_host_commit(mp_heap *heap, const mp_extent *vacant, mp_range fresh) {
     return !mp_length(closed) || backend->commit(backend, closed);
 }
 
-static uint64_t key_of(const mp_demand *demand) { return mp_forecast_key(demand->size, demand->zeroed, demand->native); }
-
-static size_t forecast(mp_heap *heap, const mp_demand *demand) {
-    return mp_forecast_unwritten(&mp_host_of(heap)->forecasts, key_of(demand));
-}
+/* A demand, and what its call site's last block leads us to expect. */
+typedef struct {
+    mp_shape shape;
+    bool fills, is_thin;
+    size_t unwritten;
+} request;
 
 static mp_site site_of_own_segment(mp_space *space, mp_shape shape) {
     mp_extent *vacant = mp_space_reserve(space, mp_round_up(shape.size, MP_GRANULE));
     return vacant ? (mp_site){vacant, mp_range_at(vacant->range.start, shape.size)} : (mp_site){0};
 }
 
-static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *demand, bool reuse) {
+static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand *demand, bool reuse) {
+    mp_shape shape = asked->shape;
     mp_host_heap *host = mp_host_of(heap);
     const mp_backend *backend = heap->space.backend;
     if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
     /* The kernel can grow a block without copying only if it is all one mapping. */
     bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE && mp_may_add_segment(heap);
-    bool may_be_huge = !alone && !mp_forecast_is_thin(&host->forecasts, key_of(demand));
-    bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, mp_heap_committed(heap));
+    bool may_be_huge = !alone && !asked->is_thin;
+    bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, asked->fills, mp_heap_committed(heap));
     size_t reserved = heap->space.reserved;
     mp_site site = alone ? site_of_own_segment(&heap->space, shape)
                          : mp_find_site(&heap->space, shape, (mp_siting){reuse, speculate, LEAST_SEGMENT});
     if (heap->space.reserved != reserved) host->address_limit = backend->address_limit(backend);
     if (!site.vacant) return (mp_block){0};
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
-    bool is_eager = speculate && demand->size <= MOST_EAGER && mp_paging_is_sure(&host->paging) && !forecast(heap, demand);
+    bool is_eager = speculate && demand->size <= MOST_EAGER && mp_paging_is_sure(&host->paging) && !asked->unwritten;
     if (is_eager && mp_length(fresh) == MP_GRANULE)
         fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap), mp_round_down(site.vacant->range.end, MP_GRANULE)));
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
-    bool is_advised = may_be_huge && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
-    block->is_coarse = is_advised && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
+    mp_pages pages = may_be_huge ? mp_paging_advise(&host->paging, block, demand, fresh, speculate) : MP_SMALL_PAGES;
+    block->is_coarse = pages == MP_HUGE_PAGES && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
     uintptr_t grown_to = fresh.end;
     fresh = mp_overlap(fresh, block->range);
-    host->spare += block->spare = mp_min(forecast(heap, demand), mp_length(fresh));
+    host->spare += block->spare = mp_min(asked->unwritten, mp_length(fresh));
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
     /* Some of the cache beyond the block may just have been released. The program is about to fault
      * in the first granule itself. */
@@ -78,15 +80,17 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     /* One written granule says too little about a huge page of 32 or 512 MiB. */
     bool may_become_huge =
         !speculate && demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
-    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), is_advised)
-                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, may_become_huge))
+    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), pages)
+                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, pages, may_become_huge))
         heap->needs_tending = host->has_prefault_job = true;
-    return (mp_block){.extent = block, .fresh = fresh, .reused = !mp_length(fresh)};
+    bool is_timed = speculate && pages == MP_HUGE_PAGES && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
+    return (mp_block){block, fresh, .reused = !mp_length(fresh), .huge_page_to_time = is_timed ? fresh.start : 0};
 }
 
-static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bool cold) {
+static mp_block place(mp_heap *heap, const request *asked, const mp_demand *demand, bool cold) {
+    mp_shape shape = asked->shape;
     mp_extent *cached = mp_size_index_fit(&heap->space.cached, shape);
-    if (!cached) return take_vacant(heap, shape, demand, !cold);
+    if (!cached) return take_vacant(heap, asked, demand, !cold);
     mp_extent *roomiest = mp_size_index_largest(&heap->space.cached);
     if (demand->grown && mp_has_own_pages(heap, demand->size) &&
         mp_place(shape, roomiest->range.start).end <= roomiest->range.end)
@@ -98,37 +102,41 @@ static mp_block place(mp_heap *heap, mp_shape shape, const mp_demand *demand, bo
     }
     /* As many idle pages go, and where possible the block takes their place. */
     mp_space_release(&heap->space, cached, range); /* whole pages, for so large a block */
-    return mp_space_prepare(&heap->space) ? take_vacant(heap, shape, demand, false) : (mp_block){0};
+    return mp_space_prepare(&heap->space) ? take_vacant(heap, asked, demand, false) : (mp_block){0};
 }
 
 /* For a block that malloc would have given untouched pages. */
-static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand) {
+static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, bool fills) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_has_own_pages(heap, demand->size)) return false;
     /* Room to spare must cost nothing, and warm pages that are too many to expose could not be recalled. */
     if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
-    if (demand->zeroed && demand->size > mp_max(MP_MOST_EXPOSED, 2 * host->paging.largest_dense[true])) return true;
-    return mp_loans_decline(&host->loans, demand->size);
+    if (demand->zeroed && demand->size > MP_MOST_EXPOSED && !fills) return true;
+    return mp_loans_decline(host, demand->size);
 }
 
 mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
     size_t offset;
-    mp_shape shape = shape_of(heap, demand, &offset);
+    uint16_t site = mp_has_own_pages(heap, demand->size) && !demand->slab ? mp_call_site_for(demand->size) : 0;
+    mp_forecast last = mp_forecast_for(&host->forecasts, mp_forecast_key(demand->size, site));
+    request asked = {shape_of(heap, demand, &offset), mp_forecast_fills(&host->forecasts, site, demand->size),
+                     last.is_thin && !mp_survey_is_due(&last), last.unwritten};
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
     mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
     bool would_be_untouched = stock < MP_WOULD_REUSE;
-    mp_block made = would_be_untouched && forecast(heap, demand) > demand->size / 8 * 7
-                        ? take_vacant(heap, shape, demand, false)
-                        : place(heap, shape, demand, would_be_untouched && wants_cold_pages(heap, demand));
+    mp_block made = would_be_untouched && asked.unwritten > demand->size / 8 * 7
+                        ? take_vacant(heap, &asked, demand, false)
+                        : place(heap, &asked, demand, would_be_untouched && wants_cold_pages(heap, demand, asked.fills));
     mp_extent *block = made.extent;
     if (!block) return made;
 
     block->address = (char *)block->address + offset;
     mp_page_map_set(block->address, (uintptr_t)block, &host->spare_leaf);
     block->is_coarse |= made.reused;
+    block->call_site = site;
     block->is_plain = stock == MP_WOULD_REUSE_WRITTEN && block != host->paging.sample;
     if (demand->zeroed) block->marks |= MP_ZEROED;
     if (demand->grown) block->marks |= MP_COPIED_TO_GROW;
@@ -137,7 +145,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     made.gets_canary = would_be_untouched && !demand->zeroed && mp_grant_canary(heap, block);
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
-        made.lazy = mp_loans_lend(&host->loans, block, mp_bytes_of(block), made.fresh);
+        made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh);
     }
     mp_host_note_need(heap);
     return made;
@@ -157,6 +165,7 @@ static void clear(mp_range range) {
 }
 
 void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
+    if (block->huge_page_to_time) mp_fault_in_timed(mp_range_at(block->huge_page_to_time, 1), true);
     if (demand->zeroed) {
         mp_range bytes = mp_range_at((uintptr_t)block->extent->address, demand->size);
         mp_range zeros = mp_overlap(block->fresh, bytes);

@@ -18,7 +18,8 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
-    bool is_eager, is_huge, to_advise, has_second_core;
+    mp_pages pages;
+    bool is_eager, to_advise, has_second_core;
     size_t watched;    /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
@@ -33,9 +34,6 @@ static job jobs[MOST_JOBS];
 static mp_range in_hand; /* the granule being faulted in, with the lock dropped */
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
-static _Atomic int64_t huge_page_ns; /* an estimate, which orders nothing */
-
-int64_t mp_prefault_huge_page_ns(void) { return huge_page_ns; }
 
 static uintptr_t granule(const job *followed, size_t number) {
     return followed->downward ? followed->granules.end - (number + 1) * MP_GRANULE
@@ -54,22 +52,31 @@ static void abandon(job *followed) {
     *followed = (job){0};
 }
 
-static void fault_in(uintptr_t target) {
+static void fault_in(uintptr_t target, mp_pages pages) {
     in_hand = mp_range_at(target, MP_GRANULE);
     pthread_mutex_unlock(&lock);
-    mp_os_fault_in(mp_range_at(target, MP_GRANULE));
+    mp_fault_in_timed(mp_range_at(target, MP_GRANULE), pages == MP_HUGE_PAGES);
     pthread_mutex_lock(&lock);
     in_hand = (mp_range){0, 0};
     pthread_cond_broadcast(&faulted_in);
 }
 
+/* The granules that the program has yet to come to. */
+static mp_range remainder_of(const job *followed) {
+    mp_range granules = followed->granules;
+    size_t passed = followed->watched * MP_GRANULE;
+    return followed->downward ? (mp_range){granules.start, granules.end - passed}
+                              : (mp_range){granules.start + passed, granules.end};
+}
+
 /* Returns whether there may be more to do at once. */
 static bool follow(job *followed) {
+    if (followed->pages == (mp_huge_pages_are_slow() ? MP_HUGE_PAGES : MP_HUGE_PAGES_LATER)) {
+        mp_promotion_cancel(remainder_of(followed));
+        followed->pages = mp_promotion_request(remainder_of(followed));
+    }
     if (followed->is_eager) {
-        bool is_huge = followed->is_huge;
-        int64_t started = mp_os_now_ns();
-        fault_in(followed->granules.end -= MP_GRANULE);
-        if (is_huge) huge_page_ns = (huge_page_ns + mp_os_now_ns() - started) / 2;
+        fault_in(followed->granules.end -= MP_GRANULE, followed->pages);
         return true;
     }
     if (!followed->watched) followed->downward = !followed->downward;
@@ -79,19 +86,20 @@ static bool follow(job *followed) {
     }
     followed->progressed_at = mp_os_now_ns();
     if (!followed->watched) { /* One granule proves too little for faulting. */
-        if (followed->to_advise) mp_os_advise_huge(followed->granules, true);
         followed->watched = 1;
+        if (followed->to_advise) followed->pages = mp_promotion_request(remainder_of(followed));
         if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 2 + LEAD) *followed = (job){0};
         return true;
     }
     size_t count = mp_length(followed->granules) / MP_GRANULE, ahead = followed->watched + LEAD;
     uintptr_t target = granule(followed, ahead);
+    mp_pages pages = followed->pages;
     /* A job is followed to its end, which alone shows that nothing was wasted. */
     if ((followed->watched += 2) >= count) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
-    if (ahead + 1 < count) fault_in(target);
+    if (ahead + 1 < count) fault_in(target, pages);
     return true;
 }
 
@@ -128,15 +136,15 @@ static void add(job new_job) {
     stalest->progressed_at = mp_os_now_ns();
 }
 
-bool mp_prefault_eagerly(mp_range granules, bool are_huge) {
+bool mp_prefault_eagerly(mp_range granules, mp_pages pages) {
     if (!mp_length(granules) || !mp_os_has_second_core_nearby()) return false;
     pthread_mutex_lock(&lock);
-    add((job){granules, .is_eager = true, .is_huge = are_huge});
+    add((job){granules, .pages = pages, .is_eager = true});
     pthread_mutex_unlock(&lock);
     return true;
 }
 
-bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
+bool mp_prefault_offer(mp_range fresh, mp_pages pages, bool may_become_huge) {
     mp_range granules = mp_inner(fresh, MP_GRANULE);
     if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 2 + LEAD)) return false;
     bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
@@ -144,7 +152,7 @@ bool mp_prefault_offer(mp_range fresh, bool may_become_huge) {
     if (offers_to_decline) {
         offers_to_decline--;
     } else if (mp_os_now_ns() >= resting_until && (has_second_core || may_become_huge)) {
-        add((job){granules, .to_advise = may_become_huge, .has_second_core = has_second_core});
+        add((job){granules, .pages = pages, .to_advise = may_become_huge, .has_second_core = has_second_core});
         accepted = true;
     }
     pthread_mutex_unlock(&lock);
@@ -157,4 +165,5 @@ void mp_prefault_cancel(mp_range range) {
         if (mp_length(mp_overlap(each->granules, range))) abandon(each);
     while (mp_length(mp_overlap(in_hand, range))) pthread_cond_wait(&faulted_in, &lock);
     pthread_mutex_unlock(&lock);
+    mp_promotion_cancel(range);
 }

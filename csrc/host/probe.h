@@ -30,6 +30,11 @@ static inline uintptr_t mp_piece_start(mp_probe probe, unsigned piece) {
 
 static inline unsigned mp_all_pieces(mp_probe probe) { return (1u << probe.count) - 1; }
 
+/* Padding may leave a piece of a filled block zero. */
+static inline bool mp_is_nearly_all(mp_probe probe, unsigned pieces) {
+    return (unsigned)__builtin_popcount(pieces) >= probe.count - probe.count / 16;
+}
+
 /* For a block that is about to be handed out. `zeros` need no clearing, and are not touched. */
 void mp_probe_clear(mp_probe probe, mp_range zeros);
 /* A bit for each piece that was written. The first costs a system call, and is safe on a block

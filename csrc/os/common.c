@@ -44,15 +44,19 @@ bool mp_os_would_grant(size_t size) {
     return start && mp_os_unmap(mp_range_at(start, size));
 }
 
-int64_t mp_os_now_ns(void) {
+static int64_t read_clock(clockid_t clock) {
     struct timespec now;
-#ifdef __APPLE__
-    clock_gettime(CLOCK_UPTIME_RAW, &now);
-#else
-    clock_gettime(CLOCK_MONOTONIC, &now);
-#endif
+    clock_gettime(clock, &now);
     return now.tv_sec * 1000000000L + now.tv_nsec;
 }
+
+#ifdef __APPLE__
+int64_t mp_os_now_ns(void) { return read_clock(CLOCK_UPTIME_RAW); }
+#else
+int64_t mp_os_now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
+#endif
+
+int64_t mp_os_thread_time_ns(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
 void mp_os_yield(void) { sched_yield(); }
 

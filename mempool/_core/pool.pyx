@@ -19,6 +19,9 @@ cdef extern from "malloc/serve.h" nogil:
     const char *mp_malloc_serve(mp_pool *pool)
     size_t mp_native_bytes()
 
+cdef extern from "call_site.h":
+    void mp_report_python_call_sites()
+
 cdef extern from "raw_allocator.h":
     void mp_serve_raw_allocator(mp_pool *pool)
 
@@ -49,6 +52,8 @@ cdef extern from "numpy_handler.h":
 cdef extern from "Python.h" nogil:
     void fatal_error "(Py_FatalError)"(const char *message)  # the macro would add our C name
     int Py_AtExit(void (*function)() noexcept nogil)
+
+mp_report_python_call_sites()
 
 
 @cython.final

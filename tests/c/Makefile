@@ -3,7 +3,7 @@
 SANITIZE ?= address,undefined
 ROOT := ../..
 comma := ,
-OUT ?= $(ROOT)/build/c-$(subst $(comma),-,$(SANITIZE))
+OUT ?= $(abspath $(ROOT))/build/c-$(subst $(comma),-,$(SANITIZE))
 
 override CFLAGS := -std=gnu11 -O1 -g1 -fPIC -pthread -I$(ROOT)/csrc -MMD -MP \
 	-Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
@@ -12,6 +12,7 @@ OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(filter-out %/preload.c,$(wildcard
 TESTS := $(basename $(wildcard test_*.c))
 PAGED_TESTS := huge_pages test_debug test_pool test_stress test_threads
 FAILABLE := malloc calloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
+SIMULATED := thread_time_ns fault_in is_refaulting can_promote promote free_lazily
 PAGED := getpagesize mp_os_huge_page_size mp_os_move mmap munmap mremap mprotect madvise
 
 .SECONDARY:
@@ -33,6 +34,7 @@ preload: $(OUT)/preloaded $(OUT)/preload/libmempool_preload.so
 bindings: $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(wildcard $(ROOT)/mempool/*/*.c))
 $(OUT)/mempool/%.o: override CFLAGS += -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION $(HEADERS)
 
+$(OUT)/test_promotion: LDFLAGS += $(SIMULATED:%=-Wl,--wrap=mp_os_%)
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
 
 $(OUT)/paged-%: $(OUT)/tests/c/%.o $(OUT)/tests/c/large_pages.o $(OBJECTS)

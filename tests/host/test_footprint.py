@@ -255,6 +255,35 @@ def test_warm_pages_are_not_hoarded_by_blocks_that_never_write_them(isolated, pr
     assert pooled <= 1.1 * stock + (16 << 10)
 
 
+@pytest.mark.linux
+def test_zeros_that_stay_bare_do_not_push_out_those_that_are_filled(isolated):
+    """Both come from one line, and only a caller further out tells them apart."""
+    isolated(
+        """
+        import resource
+
+        mempool.install()
+
+        def padded(length):
+            array = np.zeros(5 * MIB)
+            array[:length] = 1
+            return array
+
+        def turn():
+            signal = padded(5 * MIB - 50_000)
+            kernel = padded(50_000)
+            return signal[::4096].sum() + kernel[:50_000].sum()
+
+        faults = []
+        for _ in range(12):
+            assert turn() == 51_268
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+        assert faults[-1] - faults[-3] < 4000, np.diff(faults)
+        """,
+        env={**os.environ, "NUMPY_MADVISE_HUGEPAGE": "0"},
+    )
+
+
 def test_recalling_a_loan_loses_no_write(isolated):
     isolated("""
         import threading
