@@ -13,6 +13,8 @@ C_TESTS = Path(__file__).resolve().parent / "c"
 BUILD = C_TESTS.parents[1] / "build"
 NAMES = sorted(path.stem for path in C_TESTS.glob("test_*.c"))
 ADDRESS = "address,undefined"
+# Those left out call from one thread, and test_stress makes the same calls from many.
+THREADED = sorted({*NAMES} - {"test_debug", "test_faults", "test_pool", "test_table"})
 
 
 def make(sanitizers, program, *arguments):
@@ -27,8 +29,10 @@ def make(sanitizers, program, *arguments):
     return subprocess.run([*unrandomised, *command, *arguments], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("sanitizers", [ADDRESS, "thread"])
+@pytest.mark.parametrize(
+    ("sanitizers", "name"),
+    [*((ADDRESS, name) for name in NAMES), *(("thread", name) for name in THREADED)],
+)
 def test_under_sanitizers(name, sanitizers):
     # The planner's rounds are on one thread, and AddressSanitizer's run has them all.
     rounds = "10" if (name, sanitizers) == ("test_plan", "thread") else ""

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/janitor.h"
 #include "host/promotion.h"
 #include "os/compiler.h"
 #include "testing.h"
@@ -100,7 +101,9 @@ static void trust_is_earned_and_bounded(void) {
     mp_pool *pool = new_pool();
     void *kept[2];
     mp_host_set_call_site_reader(read_site);
+    mp_service_suspend(&mp_janitor); /* so that a promotion is always waiting */
     time_a_huge_page(COLD_NS);
+    mp_promotion_request(map(SIZE));
     lend(pool, 1, 4 * LARGE, true, NULL);
     EXPECT(lend(pool, 1, 4 * LARGE, true, NULL)); /* too much to risk */
     EXPECT(lend(pool, 2, LARGE, true, NULL));     /* a stranger */
