@@ -13,7 +13,7 @@ C_TESTS = Path(__file__).resolve().parent / "c"
 BUILD = C_TESTS.parents[1] / "build"
 NAMES = sorted(path.stem for path in C_TESTS.glob("test_*.c"))
 ADDRESS = "address,undefined"
-# Those left out call from one thread, and test_stress makes the same calls from many.
+# Those left out call from one thread at a time, and test_stress does so from many at once.
 THREADED = sorted({*NAMES} - {"test_debug", "test_faults", "test_pool", "test_table"})
 
 
