@@ -1,4 +1,4 @@
-"""Lets --stats and --trace act as a process ends, and leaves the way that it ends alone."""
+"""Lets --stats and --trace act as a process forks or ends, without changing how it ends."""
 
 import atexit
 import contextlib
@@ -28,6 +28,17 @@ def at_end(action: Callable[[], None]) -> None:
 
     atexit.register(act_at_exit)
     before("_exit", action)
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Run `action` in each forked worker, but not in subprocess's child on its way to exec."""
+
+    def act_in_worker() -> None:
+        caller = sys._getframe().f_back
+        if caller is None or caller.f_code.co_name != "_execute_child":
+            action()
+
+    os.register_at_fork(after_in_child=act_in_worker)
 
 
 def before(name: str, action: Callable[[], None]) -> None:

@@ -10,7 +10,7 @@ import shutil
 import sys
 
 from mempool import _core
-from mempool._process_end import at_end, command_line
+from mempool._process_end import after_fork, at_end, command_line
 from mempool._sizes import format_size
 from mempool._stats import MemoryStats, process_stats
 from mempool._tables import Cell, Table, count, size
@@ -32,7 +32,7 @@ class RunStats:
         self._first = int(first)
         self._label = json.dumps(command_line()).encode()
         self._keep_row()
-        os.register_at_fork(after_in_child=self._keep_row)
+        after_fork(self._keep_row)
         at_end(self._finish)
 
     def _keep_row(self) -> None:

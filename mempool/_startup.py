@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 def start() -> None:
     setting = os.environ.get
     why_not_malloc = setting("MEMPOOL_RUN_ARRAYS_ONLY") or _core.serve_malloc()
-    # The trackers of multiprocessing and joblib do none of the program's work, and outlive it.
-    if ".resource_tracker import main" not in "".join(sys.orig_argv[-1:]):
+    if not _is_bystander():
         if setting("MEMPOOL_RUN_STATS"):
             from mempool._run_stats import RunStats
 
@@ -34,6 +33,15 @@ def start() -> None:
             watcher.install_pool()
         else:
             sys.meta_path.insert(0, watcher)
+
+
+def _is_bystander() -> bool:
+    """Our own commands do none of the program's work, nor do multiprocessing's trackers."""
+    arguments = [argument for argument in sys.orig_argv[1:] if argument != "-m"] + ["", ""]
+    is_ours = os.path.basename(arguments[0]) == "mempool"
+    return (is_ours and arguments[1] in ("env", "report", "run")) or (
+        ".resource_tracker import main" in "".join(sys.orig_argv[-1:])
+    )
 
 
 class Watcher:

@@ -23,8 +23,10 @@ def trace_path(destination: str) -> str:
 
 def prepare(destination: str) -> str:
     """Empty the destination, so that no earlier run can pass for this one. Return its full path."""
-    if destination.startswith("-") or destination.endswith((".py", ".sh", ".ipynb")):
+    if destination.startswith("-") or _is_program(destination):
         raise ValueError(f"--trace needs a file to write, such as run.json, not {destination!r}")
+    if destination.startswith(("/dev/", "/proc/")) and os.path.isfile(destination):
+        destination = os.path.realpath(destination)  # A descriptor would keep to the replaced file.
     path = trace_path(destination)
     for each in destination, path:
         check_destination(each)
@@ -41,6 +43,16 @@ def prepare(destination: str) -> str:
     return os.path.abspath(destination)
 
 
+def _is_program(path: str) -> bool:
+    """It comes where the trace's name should, if that was forgotten."""
+    if path.endswith((".py", ".sh", ".ipynb")):
+        return True
+    if not os.path.isfile(path) or path.lower().endswith(".json") or is_page(path):
+        return False  # Some file systems call every file executable.
+    with open(path, "rb") as file:
+        return os.access(path, os.X_OK) or file.read(2) == b"#!"
+
+
 def claim(path: str) -> bool:
     """Whether this process is the first to come for the file, which stays its own."""
     mark = os.urandom(8).hex().encode()
@@ -54,7 +66,7 @@ def claim(path: str) -> bool:
 
 def new_worker_file(path: str) -> str:
     """Name this process's file. A service that replaces its workers keeps only the latest."""
-    ended = [name for name, pid in worker_files(path).items() if not _is_running(pid)]
+    ended = [name for name, pid in worker_files(path).items() if not is_running(pid)]
     with contextlib.suppress(FileNotFoundError):  # Another worker is doing the same.
         for name in sorted(ended, key=os.path.getmtime)[:-MOST_WORKER_FILES]:
             os.unlink(name)
@@ -78,7 +90,7 @@ def worker_files(path: FilePath) -> dict[str, int]:
     return {os.path.join(folder, match[0]): int(match[1]) for match in matches}
 
 
-def _is_running(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except OSError as error:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from mempool._cli.command import check_outputs, run_command
+from mempool._trace_files import trace_path
 from mempool._tracing import Trace
 from mempool._tracing.processes import as_json
 
@@ -29,6 +30,9 @@ def main(argv: list[str]) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
+    # The page of a run that was killed is empty, but its trace lies beside it.
+    if (beside := Path(trace_path(str(options.trace)))).exists():
+        options.trace = beside
     check_outputs([options.html, options.chrome], [options.trace, options.baseline])
     trace = Trace.load(options.trace)
     baseline = options.baseline and Trace.load(options.baseline)

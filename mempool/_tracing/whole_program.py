@@ -14,7 +14,7 @@ import sys
 
 from mempool import _core, _trace_files
 from mempool._files import is_stream
-from mempool._process_end import at_end, before, command_line, uncaught_error
+from mempool._process_end import after_fork, at_end, before, command_line, uncaught_error
 from mempool._tracing import storage
 from mempool._tracing.assembly import assemble
 from mempool._tracing.recording import Recording, error_name
@@ -32,9 +32,11 @@ class ProgramTrace:
         self._destination = destination
         self._process = Process(0, run_id, False, why_not_malloc)
         self._recording: Recording | None = None
+        # The outermost Python that is traced: a shell script may start several.
+        self._leader = int(os.environ.setdefault(f"MEMPOOL_RUN_LEADER_{run_id}", str(os.getpid())))
         headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
         self._begin()
-        os.register_at_fork(after_in_child=self._begin)
+        after_fork(self._begin)
         for name in "execv", "execve":
             before(name, self._note_exec)
         # These run last to first. Closing needs no memory.
@@ -79,8 +81,9 @@ class ProgramTrace:
         try:
             data = assemble(recording.notes, recording.stop(error), own_sources())
             storage.save(dataclasses.replace(data, process=self._process), self._path)
-            if self._process.first and _trace_files.is_page(self._destination):
-                Trace.load(self._path).write_html(self._destination)
+            is_last = os.getpid() == self._leader or not _trace_files.is_running(self._leader)
+            if is_last and _trace_files.is_page(self._destination):
+                Trace.load(_trace_files.trace_path(self._destination)).write_html(self._destination)
                 return
         except (ImportError, MemoryError, OSError, ValueError) as failure:
             _say(f"cannot write the trace: {str(failure) or 'out of memory'}")

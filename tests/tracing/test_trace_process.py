@@ -182,7 +182,33 @@ def test_a_page_is_written_if_one_is_named(mempool_command, tmp_path):
     mempool_command("run", "--trace", "out.html", "-c", "pass")
     assert (tmp_path / "out.html").read_text().startswith("<!doctype html>")
     assert mempool.Trace.load(tmp_path / "out.trace.json").complete
+    assert json.loads(mempool_command("report", "out.html", "--json").stdout)["complete"]
+    (tmp_path / "out.trace.json").unlink()
     assert "is a page" in mempool_command("report", "out.html", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "before", ["{python} -c pass; {python}", "{python} -c 'import os, sys; {become}' {python}"]
+)
+def test_the_page_covers_pythons_that_follow_the_first(mempool_command, tmp_path, before):
+    pytest.importorskip("plotly")
+    start = before.format(python=sys.executable, become="os.execv(sys.argv[1], sys.argv[1:])")
+    program = "import numpy as np; the_last_array = np.ones(2**20)"
+    mempool_command(
+        "run", "--trace", "out.html", "sh", "-c", f"{start} program.py", program=program
+    )
+    assert "the_last_array" in (tmp_path / "out.html").read_text()
+
+
+def test_neither_a_command_nor_our_own_report_passes_for_a_worker(mempool_command):
+    program = """
+        import os, subprocess, sys
+        subprocess.run(["sleep", "0.7"], preexec_fn=os.setpgrp)
+        subprocess.run([sys.executable, "-m", "mempool", "report", "run.json"], check=True)
+    """
+    mempool_command(*TRACED, program=program)
+    figures = report(mempool_command)
+    assert figures["complete"] and len(figures["processes"]) == 1
 
 
 def test_events_need_no_gil_once_a_subinterpreter_exists(mempool_command):

@@ -1,6 +1,8 @@
 """`mempool run --trace`, however the program ends."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +126,20 @@ def test_a_program_without_arrays_gives_an_empty_report(mempool_command):
 def test_a_bad_destination_is_refused_before_the_program_runs(mempool_command, path, cause):
     result = mempool_command("run", "--trace", path, "program.py", program="print(1)", status=2)
     assert cause in result.stderr and result.stdout == ""
+
+
+@pytest.mark.parametrize(("content", "mode"), [(b"\x7fELF", 0o755), (b"#!/bin/sh", 0o644)])
+def test_a_program_is_not_taken_for_the_destination(mempool_command, tmp_path, content, mode):
+    (tmp_path / "tool").touch(mode)
+    (tmp_path / "tool").write_bytes(content)
+    result = mempool_command("run", "--trace", "./tool", "program.py", program="", status=2)
+    assert "needs a file" in result.stderr and (tmp_path / "tool").read_bytes() == content
+
+
+@pytest.mark.linux
+def test_standard_output_may_be_a_file(tmp_path):
+    with open(tmp_path / "run.json", "wb") as file:
+        command = [sys.executable, "-m", "mempool", "run", "--trace", "/dev/stdout", "-c", "pass"]
+        subprocess.run(command, stdout=file, check=True)
+    assert mempool.Trace.load(tmp_path / "run.json").complete
+    assert len(list(tmp_path.iterdir())) == 1
