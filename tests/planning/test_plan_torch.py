@@ -138,6 +138,22 @@ def test_a_write_through_a_view_is_followed():
     torch.testing.assert_close(found, program.module()(x))
 
 
+@pytest.mark.parametrize("copy", [torch.clone, lambda h: torch.alias_copy(h.view(-1))])
+@pytest.mark.parametrize("writes_copy", [False, True])
+def test_a_copy_is_apart_from_its_original_if_either_is_written(copy, writes_copy):
+    def forward(self, x):
+        h = x * 2
+        old = copy(h)
+        (old if writes_copy else h).add_(1)
+        return h * old
+
+    x = torch.arange(4.0)
+    program = export(forward, x)
+    for share, reorder in itertools.product(("views", "in-place"), (False, True)):
+        plan = mempool.plan_model(program, share=share, reorder=reorder)
+        torch.testing.assert_close(run_in_arena(program, plan, x)[0], 2 * x * (2 * x + 1))
+
+
 def test_a_loop_has_copies_of_what_it_carries():
     def forward(self, x):
         def body(turn, x):

@@ -140,7 +140,7 @@ class _Reader:
                 self._pick(node, planned)
             else:
                 self._compute(node, planned)
-                if node in after:  # A clone that is written to must not be its original.
+                if node in after:  # A clone is not its original if either is written to.
                     planned.view_of = None
         return self.graph
 

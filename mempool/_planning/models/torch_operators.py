@@ -89,8 +89,9 @@ def is_elementwise(node: fx.Node) -> bool:
 def mutation_order(graph: fx.Graph) -> dict[fx.Node, list[fx.Node]] | None:
     """For each node that writes to an operand, the readers that must come before it.
 
-    The nodes whose results are written to are keys too. Returns None if a write can be seen
-    other than through its result: then the graph's edges do not tell where its data flow.
+    Keys too are the nodes whose results are written to, and those that read such a result into
+    memory of their own. Returns None if a write can be seen other than through its result: then
+    the graph's edges do not tell where its data flow.
     """
     positions = {node: position for position, node in enumerate(graph.nodes)}
     roots: dict[fx.Node, fx.Node] = {}
@@ -118,6 +119,7 @@ def mutation_order(graph: fx.Graph) -> dict[fx.Node, list[fx.Node]] | None:
             if any(positions[reader] > positions[node] for reader in readers):
                 return None
             order.setdefault(node, []).extend(reader for reader in readers if reader is not node)
-            order.setdefault(roots[node], [])
+            for owner in roots[node], *(reader for reader in readers if roots[reader] is reader):
+                order.setdefault(owner, [])
         aliases[roots[node]].append(node)
     return order
