@@ -194,13 +194,12 @@ cdef bint follow_other_streams(Device device, StreamRef own, dict others) except
     return True
 
 
-cdef uint64_t graph_capturing(Device device, StreamRef ref) noexcept:
+cdef uint64_t graph_capturing(Device device, uintptr_t handle) noexcept:
     cdef mp_stream captured
     if (
-        ref is not legacy_stream
-        and ref.stream.kind in (MP_STREAM_HELD, MP_STREAM_DEFAULT)
-        and mp_cuda_stream_is_capturing(device.backend, ref.stream.handle)
-        and mp_cuda_describe_stream(device.backend, ref.stream.handle, True, False, &captured)
+        handle > LEGACY_STREAM
+        and mp_cuda_stream_is_capturing(device.backend, <void *>handle)
+        and mp_cuda_describe_stream(device.backend, <void *>handle, True, False, &captured)
     ):
         return mp_graph_of(captured.id)
     return 0
@@ -208,8 +207,14 @@ cdef uint64_t graph_capturing(Device device, StreamRef ref) noexcept:
 
 cdef uint64_t next_owner(Device device, StreamRef own, dict others) except 0:
     """Whose a block is once freed. What a living graph may use is that graph's."""
-    cdef uint64_t graph = graph_capturing(device, own) if mp_cuda_has_announced_capture() else 0
+    cdef uint64_t graph = 0
     cdef StreamRef user
+    if mp_cuda_has_announced_capture() and not mp_cuda_driver_lost_to_fork():
+        # A borrowed handle may have been destroyed, unless it is current.
+        if own.stream.kind in (MP_STREAM_HELD, MP_STREAM_DEFAULT):
+            graph = graph_capturing(device, <uintptr_t>own.stream.handle)
+        if not graph and own.stream.kind != MP_STREAM_CAPTURED:
+            graph = graph_capturing(device, current_stream_handle(device.ordinal))
     if graph or others is None:
         return graph or own.stream.id
     for user in [own, *others.values()]:

@@ -52,8 +52,9 @@ def test_a_graphs_memory_is_its_own_until_it_is_gone(run_cuda, begun_by):
     run_cuda(script, begun_by)
 
 
-def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double):
-    def script():
+@pytest.mark.parametrize("made_on", ["captured", "default", "other"])
+def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double, made_on):
+    def script(made_on):
         import cuda_double
         import cupy
 
@@ -62,8 +63,11 @@ def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double):
         out = cupy.zeros(100, "uint8")
         before = cuda_double.used_bytes()
         with cupy.cuda.Stream() as stream, mempool.Pool("cuda") as pool:
-            source = cupy.empty(100, "uint8")
-            source.data.memset_async(3, 100)
+            makers = {"captured": stream, "default": cupy.cuda.Stream.null}
+            with makers.get(made_on) or cupy.cuda.Stream() as maker:
+                source = cupy.empty(100, "uint8")
+                source.data.memset_async(3, 100)
+            maker.synchronize()
             stream.begin_capture()
             out.data.copy_from_device_async(source.data, 100)
             del source
@@ -78,7 +82,7 @@ def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double):
         mempool.Pool("cuda").trim()
         assert cuda_double.used_bytes() == before
 
-    run_on_double(script)
+    run_on_double(script, made_on)
 
 
 @pytest.mark.parametrize("mapped", [True, False])
