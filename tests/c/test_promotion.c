@@ -131,5 +131,6 @@ int main(void) {
     if (mp_os_huge_page_size() != MP_GRANULE || !mp_os_is_all_written(probe)) return 0;
     run(only_slow_huge_pages_for_growth_are_put_off);
     run(only_full_granules_that_are_still_wanted_are_promoted);
-    run(trust_is_earned_and_bounded);
+    char byte; /* An emulator may be unable to peek, and then no block is seen to be filled. */
+    if (mp_os_peek(&byte, &probe.start, 1, 1)) run(trust_is_earned_and_bounded);
 }
