@@ -67,25 +67,30 @@ static bool give_to_thread(mp_pool *pool, const block *dead) {
     return kept;
 }
 
-void mp_native_free(mp_pool *pool, void *address) {
-    void *next = mp_this_thread.deferred_frees;
-    if (pool_of_array(address)) {
-        mp_free(pool_of_array(address), address);
+static void free_now(mp_pool *pool, void *address) {
+    mp_pool *array_pool = pool_of_array(address);
+    if (array_pool) {
+        mp_free(array_pool, address);
         return;
     }
+    report_native_free(address);
+    block dead = block_at(address);
+    if (give_to_thread(pool, &dead)) return;
+    mp_lock(pool);
+    give(pool, &dead, NULL);
+    leave_after(pool, MP_NATIVE_FREE);
+}
+
+void mp_native_free(mp_pool *pool, void *address) {
+    void *next = mp_this_thread.deferred_frees;
     if (is_inside_a_pool()) {
+        mp_unpoison(address, sizeof next); /* An array may be shorter, but its slot is not. */
         *(void **)address = next;
         mp_this_thread.deferred_frees = address;
         return;
     }
     for (mp_this_thread.deferred_frees = NULL;; address = next, next = *(void **)next) {
-        report_native_free(address);
-        block dead = block_at(address);
-        if (!give_to_thread(pool, &dead)) {
-            mp_lock(pool);
-            give(pool, &dead, NULL);
-            leave_after(pool, MP_NATIVE_FREE);
-        }
+        free_now(pool, address);
         if (!next) return;
     }
 }
@@ -102,7 +107,8 @@ static bool resize_without_copying(mp_pool *pool, block *old, size_t size) {
 
 bool mp_native_resize(mp_pool *pool, void **address, size_t size) {
     if (is_inside_a_pool()) return false;
-    if (pool_of_array(*address)) return mp_resize(pool_of_array(*address), address, size) == MP_OK;
+    mp_pool *array_pool = pool_of_array(*address);
+    if (array_pool) return mp_resize(array_pool, address, size) == MP_OK;
     report_native_free(*address);
     block old = block_at(*address), taken = {0};
     mp_demand demand = {size, MP_ALIGNMENT, .native = true, .grown = size > old.size};

@@ -32,7 +32,8 @@ static inline void report_free(mp_pool *pool, void *address) {
     if (!MP_LIKELY(!observer)) observer->freed(pool->heap.space.backend, address);
 }
 
-/* The calling thread's cache, if it is open for this pool. Needs the pool's lock, to stay so. */
+/* The calling thread's cache, if it is open for this pool. Needs the pool's lock, to stay so; without
+ * it the answer is only a hint. */
 static MP_ALWAYS_INLINE mp_thread_cache *own_cache(mp_pool *pool) {
     mp_thread_cache *cache = mp_this_thread.cache;
     return cache && cache->shard.ledger == &pool->ledger ? cache : NULL;

@@ -28,7 +28,8 @@ typedef void *(*symbol_finder)(void *handle, const char *name);
 
 /* The map is stored before the server, which is acquired before any block is served. So whoever has
  * come by a served block sees both, even with a relaxed load. The threshold only picks a path: a
- * stale one is harmless. The flags and the functions found are sequentially consistent. */
+ * stale one is harmless. The flags, and every function found in this file, are sequentially
+ * consistent: threads that race to find one store the same. */
 static _Atomic(const mp_malloc_server *) server;
 static _Atomic(mp_map_leaf *) page_map;
 static atomic_size_t threshold = SIZE_MAX;

@@ -2,6 +2,8 @@
 
 #include "call_site.h"
 
+#include <pthread.h>
+
 #include "attached_thread.h"
 #include "core/table.h"
 #include "host/host.h"
@@ -9,12 +11,14 @@
 enum { FRAMES = 16 };
 
 /* A thread's frames cannot change while it is here. But without the GIL its state may have been
- * freed, as a daemon's is at exit. The thread that imported us outlives that or frees its own. */
-static PyThreadState *importer;
+ * freed, as a daemon's is at exit. The main thread frees its own. */
+static PyThreadState *main_state;
+static pthread_t main_thread;
 
 static uint64_t python_call_site(void) {
     PyThreadState *thread = mp_attached_thread();
-    if (!thread && PyGILState_GetThisThreadState() == importer) thread = importer;
+    if (!thread && pthread_equal(pthread_self(), main_thread) && PyGILState_GetThisThreadState() == main_state)
+        thread = main_state;
     uint64_t site = 0;
     python_frame *frame = thread ? INNERMOST(thread) : NULL;
     for (int depth = 0; frame && depth < FRAMES; depth++, frame = CALLER(frame))
@@ -23,6 +27,8 @@ static uint64_t python_call_site(void) {
 }
 
 void mp_report_python_call_sites(void) {
-    importer = PyThreadState_Get();
+    /* The oldest state is the main thread's. */
+    if (!PyThreadState_Next(PyThreadState_Get())) main_state = PyThreadState_Get();
+    main_thread = pthread_self();
     mp_host_set_call_site_reader(python_call_site);
 }

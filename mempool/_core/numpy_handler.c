@@ -128,7 +128,7 @@ int mp_numpy_install(mp_pool *pool) {
         uninstalled = *stock;
         uninstalled.allocator = (PyDataMemAllocator){pool, original_malloc, original_calloc,
                                                      either_realloc, either_free};
-        atomic_thread_fence(memory_order_release);
+        atomic_thread_fence(memory_order_release); /* NumPy reads the tables through the pointer below. */
     }
     return PyCapsule_SetPointer(PyDataMem_DefaultHandler, &installed);
 }

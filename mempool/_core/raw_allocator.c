@@ -7,7 +7,6 @@
 #if defined(__GLIBC__) && MP_OS_LINUX
 
 #include <dlfcn.h>
-#include <malloc.h>
 
 #include "malloc/serve.h"
 
@@ -38,30 +37,28 @@ static void raw_free(void *context, void *block) {
     else next.free(context, block);
 }
 
-/* As in the preloaded library, a block that was large before the pool came stays where it is. */
+/* Any other block stays where it is: its size is unknown, since Python may not be using malloc. */
 static void *raw_realloc(void *context, void *block, size_t size) {
-    bool was_served = is_served(block);
-    if (was_served && size >= server->threshold / 2 && server->resize(&block, size)) return block;
-    if (!was_served && size < threshold) return next.realloc(context, block, size);
-    size_t old_size = was_served ? server->size_of(block) : malloc_usable_size(block);
-    void *moved = was_served ? next.malloc(context, size) : old_size / 2 < threshold ? serve(size, false) : NULL;
-    if (!moved) return was_served ? NULL : next.realloc(context, block, size);
-    if (block) memcpy(moved, block, mp_min(size, old_size));
-    raw_free(context, block);
+    if (!is_served(block)) return block ? next.realloc(context, block, size) : raw_malloc(context, size);
+    if (size >= server->threshold / 2 && server->resize(&block, size)) return block;
+    void *moved = next.malloc(context, size);
+    if (!moved) return NULL;
+    memcpy(moved, block, mp_min(size, server->size_of(block)));
+    server->release(block);
     return moved;
 }
 
 /* Whoever hooked the allocator before us, as tracemalloc does, may later put back what they found,
  * and our blocks would then go to the C library. */
 static bool is_pythons_own(const PyMemAllocatorEx *allocator) {
-    return !allocator->ctx && mp_are_in_one_library(allocator->free, PyMem_RawFree) &&
-           mp_are_in_one_library(calloc, malloc_usable_size);
+    return !allocator->ctx && mp_are_in_one_library(allocator->free, PyMem_RawFree);
 }
 
 void mp_serve_raw_allocator(mp_pool *pool) {
     if (pool && !server) {
         PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &next);
         if (!is_pythons_own(&next) || !(server = mp_malloc_server_of(pool))) return;
+        atomic_thread_fence(memory_order_release); /* A thread that finds the hook finds those two. */
         /* Other threads may see a mixture of the two tables, which is safe until the threshold falls. */
         PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){NULL, raw_malloc, raw_calloc, raw_realloc, raw_free});
     }

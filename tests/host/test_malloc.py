@@ -182,8 +182,8 @@ def test_install_reaches_pythons_own_large_blocks(isolated, traced_first):
         if {traced_first}:
             tracemalloc.start()
         mempool.install(python_blocks=True)
-        text = bytearray()
-        for _ in range(3000):
+        text = bytearray(b"t" * 1_000_000)
+        for _ in range(2000):
             text += b"t" * 1000
         older += text
         assert (mempool.process_stats().native_bytes >= len(text)) != {traced_first}
