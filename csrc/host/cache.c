@@ -1,6 +1,5 @@
 /* What becomes of freed blocks: which are cached, and when the cache is given back. */
 #include "host/host_heap.h"
-#include "host/prefault.h"
 #include "host/probe.h"
 #include "os/sanitizer.h"
 
@@ -61,11 +60,11 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
     return fresh;
 }
 
-/* As the peak rises, loans make way for it. They may just not have been written yet, so no more is
- * taken than is owed. */
-static void recall_loans(mp_host_heap *host, size_t rise) {
-    host->unpaid_rise += rise;
+/* As the peak rises, loans and malloc's free memory make way for it. Either may yet be used, so no
+ * more is taken than is owed. */
+static void make_way(mp_host_heap *host) {
     if (host->unpaid_rise < MP_LEAST_MARGIN) return;
+    host->owed_by_malloc = mp_placeholders_add(&host->placeholders, host->owed_by_malloc + host->unpaid_rise);
     for (mp_recall recall; host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);) {
         for (const mp_range *run = recall.runs; run < recall.runs + recall.count; run++) {
             mp_os_reclaim(*run);
@@ -80,9 +79,8 @@ static void recall_loans(mp_host_heap *host, size_t rise) {
  * were lost, slowly if they were only moved. */
 mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
     mp_host_heap *host = mp_host_of(heap);
-    size_t rise = mp_excess(mp_host_needed(heap), host->peak);
-    host->peak += rise;
-    recall_loans(host, rise);
+    size_t rise = mp_host_raise_peak(heap);
+    make_way(host);
     size_t excess = over_budget(heap);
     if (!excess) return fresh;
     if (may_move) fresh = move_idle_granules(heap, fresh, excess);
@@ -94,13 +92,15 @@ mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
 }
 
 void mp_host_forget_peak(mp_heap *heap) {
+    mp_host_heap *host = mp_host_of(heap);
     mp_space_unreserve(&heap->space, mp_is_short_of_addresses(heap) ? SMALLEST_HOLE : SIZE_MAX);
-    mp_host_of(heap)->peak = mp_host_needed(heap) + mp_heap_cached(heap);
-    mp_host_of(heap)->extra_margin = 0;
+    host->peak = mp_host_needed(heap) + mp_heap_cached(heap);
+    host->extra_margin = host->owed_by_malloc = 0;
 }
 
 void mp_host_trim(mp_heap *heap, bool addresses_too) {
     mp_host_release(heap, SIZE_MAX);
+    mp_placeholders_drop(&mp_host_of(heap)->placeholders);
     if (addresses_too) mp_space_unreserve(&heap->space, SMALLEST_HOLE);
     mp_host_forget_peak(heap);
 }

@@ -16,6 +16,7 @@
 #include "host/loans.h"
 #include "host/malloc_model.h"
 #include "host/paging.h"
+#include "os/libc_heap.h"
 #include "os/os.h"
 
 #define MP_LEAST_MARGIN (2 * MP_GRANULE)
@@ -23,7 +24,8 @@
 struct mp_host_heap {
     size_t spare;               /* the sum of the live blocks' */
     size_t peak;                /* of bytes needed, since idle memory last left */
-    size_t unpaid_rise;         /* of the peak, since loans were last recalled */
+    size_t unpaid_rise;         /* of the peak, since way was last made for it */
+    size_t owed_by_malloc;      /* for earlier rises */
     size_t extra_margin;        /* earned by a loop that needs it */
     size_t moved_granules;      /* an estimate of those that are still mappings of their own */
     size_t address_limit;       /* as it was when last asked; 0 until then */
@@ -32,6 +34,7 @@ struct mp_host_heap {
     unsigned stagger, canaries;
     mp_map_entry *spare_leaf;
     mp_malloc_model malloc_model;
+    mp_placeholders placeholders;
     mp_forecasts forecasts;
     mp_loans loans;
     mp_paging paging;
@@ -59,10 +62,18 @@ static inline size_t mp_host_lookahead(const mp_heap *heap) {
     return mp_min(mp_round_down(mp_host_needed(heap) / 32, MP_GRANULE), 3 * MP_GRANULE);
 }
 
+static inline size_t mp_host_raise_peak(mp_heap *heap) {
+    mp_host_heap *host = mp_host_of(heap);
+    size_t rise = mp_excess(mp_host_needed(heap), host->peak);
+    host->peak += rise;
+    host->unpaid_rise += rise;
+    return rise;
+}
+
 /* Called whenever blocks have grown. */
 static inline void mp_host_note_need(mp_heap *heap) {
     mp_host_heap *host = mp_host_of(heap);
-    host->peak = mp_max(host->peak, mp_host_needed(heap));
+    mp_host_raise_peak(heap);
     host->recent_peak = mp_max(host->recent_peak, mp_host_needed(heap));
     host->least_cached = mp_min(host->least_cached, mp_heap_cached(heap));
 }

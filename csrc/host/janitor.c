@@ -70,8 +70,12 @@ static void sweep(mp_pool *pool) {
         mp_host_forget_peak(heap);
     }
     host->least_cached = cached;
+    /* They may keep malloc's heap from shrinking. */
+    if (!host->placeholders.is_recent) mp_placeholders_drop(&host->placeholders);
+    host->placeholders.is_recent = false;
     /* With the shards closed, any call from now on comes by the lock, and is noticed. */
-    host->watched = pool->called || pool->slabs.by_age.first || heap->space.by_age.first || host->loans.secured_count;
+    host->watched = pool->called || pool->slabs.by_age.first || heap->space.by_age.first ||
+                    host->loans.secured_count || host->placeholders.first;
     heap->needs_tending |= !host->watched;
     pool->called = false;
 }

@@ -141,8 +141,8 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     mp_extent *block = oldest_secured(loans, least_age);
     if (!block) return false;
     mp_probe probe = probe_of(block);
-    unsigned unwritten = mp_all_pieces(probe) & ~mp_probe_live(probe);
-    if (mp_is_nearly_all(probe, mp_all_pieces(probe) & ~unwritten)) mp_forecast_note_filling(&host->forecasts, block, true);
+    unsigned written = mp_probe_live(probe), unwritten = mp_all_pieces(probe) & ~written;
+    if (mp_is_nearly_all(probe, written)) mp_forecast_note_filling(&host->forecasts, block, true);
     if (mp_length(block->loan) > MP_MOST_EXPOSED && 2 * (unsigned)__builtin_popcount(unwritten) > probe.count)
         declare_default(loans, block);
     /* A written spot vouches for little of its piece, if the next is unwritten. */

@@ -1,6 +1,7 @@
 #include "host/prefault.h"
 
 #include "core/backend.h"
+#include "host/claim.h"
 #include "os/os.h"
 
 #define SHORTEST_NAP_NS 50000L
@@ -29,9 +30,8 @@ static void work(void);
 mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t faulted_in = PTHREAD_COND_INITIALIZER;
 static job jobs[MOST_JOBS];
-static mp_range in_hand; /* the granule being faulted in, with the lock dropped */
+static mp_claim in_hand; /* the granule being faulted in */
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
 
@@ -53,12 +53,9 @@ static void abandon(job *followed) {
 }
 
 static void fault_in(uintptr_t target, mp_pages pages) {
-    in_hand = mp_range_at(target, MP_GRANULE);
-    pthread_mutex_unlock(&lock);
+    mp_claim_and_unlock(&in_hand, mp_range_at(target, MP_GRANULE), &lock);
     mp_fault_in_timed(mp_range_at(target, MP_GRANULE), pages == MP_HUGE_PAGES);
-    pthread_mutex_lock(&lock);
-    in_hand = (mp_range){0, 0};
-    pthread_cond_broadcast(&faulted_in);
+    mp_unclaim_and_lock(&in_hand, &lock);
 }
 
 /* The granules that the program has yet to come to. */
@@ -122,7 +119,7 @@ static void work(void) {
 
 void mp_prefault_reset(void) {
     pthread_mutex_init(&lock, NULL);
-    pthread_cond_init(&faulted_in, NULL);
+    mp_claim_reset(&in_hand);
     for (job *each = jobs; each < jobs + MOST_JOBS; each++) *each = (job){0};
     mp_service_reset(&mp_prefault_service);
 }
@@ -163,7 +160,7 @@ void mp_prefault_cancel(mp_range range) {
     pthread_mutex_lock(&lock);
     for (job *each = jobs; each < jobs + MOST_JOBS; each++)
         if (mp_length(mp_overlap(each->granules, range))) abandon(each);
-    while (mp_length(mp_overlap(in_hand, range))) pthread_cond_wait(&faulted_in, &lock);
+    mp_await_claim(&in_hand, range);
     pthread_mutex_unlock(&lock);
     mp_promotion_cancel(range);
 }

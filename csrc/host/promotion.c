@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "core/backend.h"
+#include "host/claim.h"
 #include "os/os.h"
 
 #define SMALL_PAGES_NS 1000000L /* for a granule of them, until that has been timed */
@@ -21,6 +22,7 @@ static struct {
     int64_t due;
 } queue[MOST_WAITING];
 static size_t first, end; /* which only rise */
+static mp_claim in_hand;
 
 /* Small pages run out too, and are then no quicker. In time they are given another chance. */
 void mp_fault_in_timed(mp_range pages, bool is_huge) {
@@ -61,6 +63,7 @@ void mp_promotion_cancel(mp_range range) {
         mp_range below = {granules->start, range.start}, above = {range.end, granules->end};
         *granules = mp_length(below) > mp_length(above) ? below : above;
     }
+    mp_await_claim(&in_hand, range);
     pthread_mutex_unlock(&lock);
 }
 
@@ -94,10 +97,12 @@ static bool promote(mp_range *granules, bool (*must_wait)(mp_range granule)) {
     pthread_mutex_lock(&lock);
     if (waits || !mp_length(*granules) || granules->start != granule.start) return !waits;
     granules->start = granule.end;
+    mp_claim_and_unlock(&in_hand, granule, &lock);
     mp_os_advise_huge(granule, true);
     int64_t started = mp_os_thread_time_ns();
     if (is_full && mp_os_is_all_written(granule) && mp_os_promote(granule))
         has_spare = mp_os_thread_time_ns() - started < LEAST_COPY_NS;
+    mp_unclaim_and_lock(&in_hand, &lock);
     return true;
 }
 
@@ -121,5 +126,6 @@ bool mp_promotions_are_waiting(void) {
 
 void mp_promotion_reset(void) {
     pthread_mutex_init(&lock, NULL);
+    mp_claim_reset(&in_hand);
     first = end = 0;
 }

@@ -2,7 +2,6 @@
 #include "os/common.h"
 
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -59,13 +58,3 @@ int64_t mp_os_now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
 int64_t mp_os_thread_time_ns(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
 void mp_os_yield(void) { sched_yield(); }
-
-#ifdef __GLIBC__
-/* Not `malloc`, which may be ours. */
-extern void *__libc_malloc(size_t size);
-extern void __libc_free(void *block);
-
-void mp_os_show_malloc(size_t size) { __libc_free(__libc_malloc(size)); }
-#else
-void mp_os_show_malloc(size_t size) {}
-#endif

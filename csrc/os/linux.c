@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -42,6 +41,7 @@ enum {
 static MP_THREAD_LOCAL bool has_own_files, must_open_nothing;
 
 static void sleep_microseconds(long count) {
+    MP_UNCANCELLABLE;
     struct timespec left = {0, count * 1000};
     while (nanosleep(&left, &left) != 0) {
     }
@@ -51,6 +51,7 @@ static int open_to_read(const char *path) { return must_open_nothing ? -1 : open
 
 /* Reads a short file as a string, which is empty if the file cannot be read. */
 static const char *read_text(const char *path, char *text, size_t capacity) {
+    MP_UNCANCELLABLE;
     ssize_t length = 0;
     int file = open_to_read(path);
     if (file >= 0) {

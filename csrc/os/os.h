@@ -96,8 +96,4 @@ int64_t mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which ti
 int64_t mp_os_thread_time_ns(void); /* on a processor */
 void mp_os_yield(void);
 
-/* glibc raises its thresholds for mapping and trimming as it sees large blocks freed. This shows
- * it one that the pool took from it, so that it treats its other blocks as it would have. */
-void mp_os_show_malloc(size_t size);
-
 #endif

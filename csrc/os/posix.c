@@ -14,7 +14,6 @@
 
 #ifdef __APPLE__
 #include <mach/mach.h>
-#include <pthread.h>
 #endif
 
 static MP_THREAD_LOCAL bool must_open_nothing;
@@ -67,6 +66,7 @@ size_t mp_os_thread_faults(void) { return 0; }
 /* Through a pipe, since the kernel answers protected memory with an error and not a signal. None is
  * kept open: the program may close any descriptor. */
 bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
+    MP_UNCANCELLABLE;
     struct iovec pieces[MP_MOST_PEEKS];
     ssize_t total = (ssize_t)(count * size);
     int ends[2];

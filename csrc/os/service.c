@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <time.h>
 
-#include "os/os.h"
+#include "os/common.h"
 
 #define STACK_SIZE (256 * MP_KIB)
 #define RETRY_NS 100000000L
@@ -66,6 +66,7 @@ bool mp_service_call(mp_service *service) {
 }
 
 void mp_service_suspend(mp_service *service) {
+    MP_UNCANCELLABLE;
     pthread_mutex_lock(&service->lock);
     service->suspensions++;
     pthread_cond_broadcast(&service->changed);

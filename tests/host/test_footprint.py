@@ -1,6 +1,7 @@
 """What the pool costs in resident memory, page faults and addresses."""
 
 import os
+import platform
 import sys
 
 import pytest
@@ -38,6 +39,20 @@ def test_the_cache_makes_way_for_other_memory(isolated):
             time.sleep(0.03)
             others.append(b"x" * (10 * MIB))
         assert resident() < peak + 100 * MIB
+    """)
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's heap")
+def test_what_malloc_has_free_makes_way_for_arrays(isolated):
+    isolated("""
+        mempool.install()
+        blocks = [os.urandom(2000) for _ in range(50_000)]
+        full = resident()
+        del blocks[:-1]  # The last one keeps the heap from shrinking.
+        assert resident() > full - 10 * MIB
+        arrays = [np.ones(10_000) for _ in range(1200)]
+        assert resident() < full + 25 * MIB
     """)
 
 

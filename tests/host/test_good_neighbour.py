@@ -105,6 +105,22 @@ def test_a_lock_or_protection_stays_with_its_array(isolated):
     )
 
 
+@pytest.mark.linux
+def test_a_lock_or_protection_ends_with_the_tail_that_a_resize_cuts_off(isolated):
+    isolated(
+        LIBC
+        + """
+        mempool.install()
+        array = np.ones(5 * MIB)
+        libc.mlock(*pages_of(array[4 * MIB : 4 * MIB + 100_000]))
+        assert libc.mprotect(*pages_of(array[3 * MIB :]), 1) == 0  # read only
+        array.resize(2 * MIB, refcheck=False)
+        assert status("VmLck") == 0
+        assert all(array.all() for array in [np.ones(MIB) for _ in range(4)])
+    """
+    )
+
+
 @pytest.mark.parametrize("flags", [2, 3], ids=["future", "current and future"])
 def test_mlockall_makes_resident_only_what_was_asked_for(isolated, flags):
     code = """

@@ -1,0 +1,56 @@
+#include "os/libc_heap.h"
+
+#include <sys/mman.h>
+
+#include "os/os.h"
+
+#ifdef __GLIBC__
+
+#define PLACEHOLDER_SIZE (120 * MP_KIB) /* from 128 KiB, malloc might map it */
+#define STINT_NS 4000000L
+
+/* Not `malloc`, which may be ours. */
+extern void *__libc_malloc(size_t size);
+extern void __libc_free(void *block);
+
+void mp_os_show_malloc(size_t size) { __libc_free(__libc_malloc(size)); }
+
+/* Returns false once malloc has to come up with memory that is not resident. */
+static bool add_one(mp_placeholders *held) {
+    char *block = __libc_malloc(PLACEHOLDER_SIZE);
+    if (!block) return false;
+    *(void **)block = held->first;
+    *held = (mp_placeholders){block, .is_recent = true};
+    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + PLACEHOLDER_SIZE},
+                              mp_os_page_size());
+    if (!mp_length(pages)) return false;
+    size_t faults = mp_os_thread_faults();
+    *(volatile char *)(pages.end - 1) = 0;
+    bool was_resident = faults == mp_os_thread_faults();
+    return madvise((void *)pages.start, mp_length(pages), MADV_DONTNEED) == 0 && was_resident;
+}
+
+size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
+    if (!MP_OS_LINUX) return 0; /* which alone counts a thread's faults */
+    for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
+        bytes = mp_excess(bytes, PLACEHOLDER_SIZE);
+        if (add_one(held)) continue;
+        mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
+        return 0;
+    }
+    return bytes;
+}
+
+void mp_placeholders_drop(mp_placeholders *held) {
+    for (void *block = held->first, *next; block; block = next) {
+        next = *(void **)block;
+        __libc_free(block);
+    }
+    *held = (mp_placeholders){0};
+}
+
+#else
+void mp_os_show_malloc(size_t size) {}
+size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) { return 0; }
+void mp_placeholders_drop(mp_placeholders *held) {}
+#endif
