@@ -2,6 +2,7 @@
 
 Samples the timed part of each program with Linux's `perf`, under stock NumPy and under mempool.
 Time in the kernel is almost all page faults and mapping calls. Needs the right to sample it.
+The pool's own threads are left out, since the program does not wait for them.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from tqdm import tqdm
 
 # The programs print at once when their timed part ends, so this tells when that was.
 WRAPPER = "import runpy, sys, time; runpy.run_path(sys.argv[1]); print(time.monotonic())"
+SAMPLE = re.compile(r"(\S.*?) +(\d+\.\d+):(.*)")
 MALLOC = re.compile(r"malloc|calloc|realloc|_int_free|cfree|unlink_chunk|default_free")
 
 
@@ -32,21 +34,23 @@ def shares(contender: Contender, workload: Path, data: Path) -> list[float]:
     result, finished = output.splitlines()
     end = float(finished)
     start = end - json.loads(result)["seconds"]
-    script = ["perf", "script", "-i", str(data), "-F", "time,ip,sym,dso"]
+    script = ["perf", "script", "-i", str(data), "-F", "comm,time,ip,sym,dso"]
     places: Counter[str] = Counter()
     for line in subprocess.check_output(script, text=True).splitlines():
-        when, _, where = line.partition(":")
-        if start <= float(when) <= end:
+        thread, when, where = SAMPLE.findall(line)[0]
+        if start <= float(when) <= end and not thread.startswith("mempool"):
             allocator = "mempool/_core" in where or "libmempool" in where or MALLOC.search(where)
             places["kernel" if "[kernel" in where else "allocator" if allocator else "work"] += 1
     return [places[place] / places.total() for place in ("kernel", "allocator")]
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=WORKLOADS)
+    workloads = sorted(parser.parse_args().folder.resolve().glob("*.py"))
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
-        for workload in tqdm(sorted(WORKLOADS.glob("*.py")), leave=False):
+        for workload in tqdm(workloads, leave=False):
             data = Path(folder, "perf.data")
             rows[workload.stem] = [
                 s for each in (STOCK, MEMPOOL) for s in shares(each, workload, data)
