@@ -31,7 +31,6 @@ static bool add_one(mp_placeholders *held) {
 }
 
 size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
-    if (!MP_OS_LINUX) return 0; /* which alone counts a thread's faults */
     for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
         bytes = mp_excess(bytes, PLACEHOLDER_SIZE);
         if (add_one(held)) continue;

@@ -59,7 +59,7 @@ void mp_os_reclaim(mp_range pages);
 enum { MP_MOST_PEEKS = 16 };
 bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size);
 
-size_t mp_os_thread_faults(void); /* so far; 0 if unknown */
+size_t mp_os_thread_faults(void); /* so far, with other threads' unless on Linux; 0 if unknown */
 
 /* ---- Limits ---- */
 

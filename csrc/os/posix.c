@@ -61,7 +61,11 @@ bool mp_os_move(uintptr_t to, mp_range from) { return false; }
 uintptr_t mp_os_remap(mp_range pages, size_t size) { return 0; }
 bool mp_os_free_lazily(mp_range pages) { return false; }
 void mp_os_reclaim(mp_range pages) {}
-size_t mp_os_thread_faults(void) { return 0; }
+
+size_t mp_os_thread_faults(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
+}
 
 /* Through a pipe, since the kernel answers protected memory with an error and not a signal. None is
  * kept open: the program may close any descriptor. */

@@ -22,7 +22,7 @@ bool mp_has_unwritten_pages(const void *block, size_t size, bool began_as_zeros)
     /* Zeros that were computed are told from untouched pages by whether reading them faults. */
     size_t faults = mp_os_thread_faults();
     mp_os_peek(spots, places, SAMPLES, SPOT);
-    if (!began_as_zeros && mp_os_thread_faults() == faults) return false;
+    if (!began_as_zeros && faults && mp_os_thread_faults() == faults) return false;
     for (size_t i = 0; i < SAMPLES; i++)
         if (mp_is_filled_with(spots[i], SPOT, 0)) return true;
     return false;

@@ -42,7 +42,6 @@ def test_the_cache_makes_way_for_other_memory(isolated):
     """)
 
 
-@pytest.mark.linux
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's heap")
 def test_what_malloc_has_free_makes_way_for_arrays(isolated):
     isolated("""
