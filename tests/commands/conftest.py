@@ -44,8 +44,8 @@ def probe(write):
     return write(
         "probe.py",
         """
-        import mempool
-        block = bytearray(2**24)
-        print("native" if mempool.process_stats().native_bytes >= len(block) else "stock")
+        import ctypes, mempool
+        ctypes.CDLL(None).malloc(2**24)
+        print("native" if mempool.process_stats().native_bytes >= 2**24 else "stock")
         """,
     )

@@ -45,10 +45,15 @@ def test_the_cache_makes_way_for_other_memory(isolated):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's heap")
 def test_what_malloc_has_free_makes_way_for_arrays(isolated):
     isolated("""
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
         mempool.install()
-        blocks = [os.urandom(2000) for _ in range(50_000)]
+        blocks = [ctypes.memset(libc.malloc(2000), 1, 2000) for _ in range(50_000)]
         full = resident()
-        del blocks[:-1]  # The last one keeps the heap from shrinking.
+        for block in sorted(blocks)[:-1]:  # The last one keeps the heap from shrinking.
+            libc.free(block)
         assert resident() > full - 10 * MIB
         arrays = [np.ones(10_000) for _ in range(1200)]
         assert resident() < full + 25 * MIB

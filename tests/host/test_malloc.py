@@ -155,7 +155,7 @@ def test_a_limit_and_the_statistics_concern_arrays_only():
     run("""
         pool = mempool.install(limit="1MiB")
         before = pool.stats()
-        assert served_bytes(lambda: bytearray(20 << 20)) >= 20 << 20
+        assert served_bytes(lambda: libc.malloc(20 << 20)) >= 20 << 20
         assert pool.stats().allocation_count == before.allocation_count
         assert pool.stats().peak_usage == before.peak_usage
     """)
@@ -166,13 +166,14 @@ def test_arrays_reuse_what_malloc_freed():
         import numpy as np
 
         pool = mempool.install()
-        b"x" * (40 << 20)
+        libc.free(ctypes.memset(libc.malloc(40 << 20), 1, 40 << 20))
         pool.reset_stats()
         np.empty(30 << 20, "uint8")
         assert pool.stats().reuse_count == 1
     """)
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded objects bypass the raw allocator")
 @pytest.mark.parametrize("traced_first", [False, True])
 def test_install_reaches_pythons_own_large_blocks(isolated, traced_first):
     isolated(f"""
