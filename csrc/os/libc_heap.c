@@ -9,18 +9,21 @@
 #define PLACEHOLDER_SIZE (120 * MP_KIB) /* from 128 KiB, malloc might map it */
 #define STINT_NS 4000000L
 
+enum { MOST_MISSES = 32 };
+
 /* Not `malloc`, which may be ours. */
 extern void *__libc_malloc(size_t size);
 extern void __libc_free(void *block);
 
 void mp_os_show_malloc(size_t size) { __libc_free(__libc_malloc(size)); }
 
-/* Returns false once malloc has to come up with memory that is not resident. */
+/* Returns whether malloc came up with resident memory. */
 static bool add_one(mp_placeholders *held) {
     char *block = __libc_malloc(PLACEHOLDER_SIZE);
     if (!block) return false;
     *(void **)block = held->first;
-    *held = (mp_placeholders){block, .is_recent = true};
+    held->first = block;
+    held->is_recent = true;
     mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + PLACEHOLDER_SIZE},
                               mp_os_page_size());
     if (!mp_length(pages)) return false;
@@ -32,10 +35,13 @@ static bool add_one(mp_placeholders *held) {
 
 size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
     for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
-        bytes = mp_excess(bytes, PLACEHOLDER_SIZE);
-        if (add_one(held)) continue;
-        mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
-        return 0;
+        if (add_one(held)) {
+            bytes = mp_excess(bytes, PLACEHOLDER_SIZE);
+            held->misses = 0;
+        } else if (++held->misses > MOST_MISSES) {
+            mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
+            return 0;
+        }
     }
     return bytes;
 }
@@ -45,7 +51,7 @@ void mp_placeholders_drop(mp_placeholders *held) {
         next = *(void **)block;
         __libc_free(block);
     }
-    *held = (mp_placeholders){0};
+    held->first = NULL;
 }
 
 #else

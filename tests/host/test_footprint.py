@@ -133,9 +133,13 @@ def test_a_warm_loop_does_not_fault(isolated, switch):
 def test_numpys_huge_page_switch_is_honoured(isolated, switch):
     code = """
         mempool.install()
-        arrays = [np.ones(MIB // 8) for _ in range(20)]
-        with open("/proc/self/smaps") as smaps:
-            print(int(any("hg" in line.split() for line in smaps if line.startswith("VmFlags"))))
+        starts = [(array := np.ones(MIB // 8), array.ctypes.data) for _ in range(20)]
+        advised = False
+        for words in map(str.split, open("/proc/self/smaps")):
+            if not words[0].endswith(":"):
+                mapping = range(*(int(end, 16) for end in words[0].split("-")))
+            advised |= "hg" in words and any(start in mapping for _, start in starts)
+        print(int(advised))
     """
     assert isolated(code, env={**os.environ, "NUMPY_MADVISE_HUGEPAGE": switch}).strip() == switch
 
