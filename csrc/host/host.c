@@ -142,6 +142,7 @@ static void initialize(void) {
     backend.page_size = mp_os_page_size();
     backend.memory_size = mp_os_memory_size();
     mp_os_huge_page_size(); /* reads the system's settings now, and not on a thread of ours */
+    mp_os_show_malloc(1);   /* Beneath another allocator, glibc's has yet to start, and two threads must not start it. */
     mp_initialize();
     reset_services();
     pthread_atfork(before_fork, after_fork_in_parent, reset_services);

@@ -112,6 +112,7 @@ static void *work(void *seed) {
 
 void stress(int waves, int turns_each) {
     turns = turns_each;
+    malloc_trim(0); /* Beneath another allocator this starts glibc's, which crashes if two threads do. */
     EXPECT(!pthread_key_create(&key, at_thread_exit) && !pthread_atfork(around_fork, around_fork, around_fork));
     for (uintptr_t wave = 0; wave < (uintptr_t)waves; wave++) {
         pthread_t threads[THREADS];
