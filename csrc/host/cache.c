@@ -200,7 +200,7 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     bool was_mapped = block->marks & MP_MALLOC_WOULD_MAP;
     mp_page_map_set(block->address, 0, NULL);
     mp_loans_end(host, block);
-    if (was_mapped && mp_has_own_pages(heap, size)) mp_os_reset_protection(block->range);
+    mp_end_protection(heap, block, block->range);
     mp_paging_forget(&host->paging, block);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {

@@ -33,7 +33,7 @@ static void shrink(mp_heap *heap, mp_extent *block, uintptr_t end) {
     tail->spare = mp_min(block->spare, mp_length(tail->range));
     block->spare -= tail->spare;
     mp_poison(end, mp_length(tail->range));
-    if (block->marks & MP_MALLOC_WOULD_MAP && mp_has_own_pages(heap, block->requested)) mp_os_reset_protection(tail->range);
+    mp_end_protection(heap, block, tail->range);
     mp_host_retire(heap, tail, block, tail->range);
 }
 

@@ -93,6 +93,11 @@ static inline bool mp_has_own_pages(const mp_heap *heap, size_t size) {
     return size + MP_ALIGNMENT > 32 * heap->space.backend->page_size;
 }
 
+/* For pages that a block gives up. Its locks and protection end where malloc would have unmapped them. */
+static inline void mp_end_protection(const mp_heap *heap, const mp_extent *block, mp_range pages) {
+    if (block->marks & MP_MALLOC_WOULD_MAP && mp_has_own_pages(heap, block->requested)) mp_os_reset_protection(pages);
+}
+
 static inline mp_range mp_bytes_of(const mp_extent *block) {
     return mp_range_at((uintptr_t)block->address, block->requested);
 }
