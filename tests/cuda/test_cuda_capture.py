@@ -74,6 +74,8 @@ def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double, made_on):
             cupy.zeros(100, "uint8")
             graph = stream.end_capture()
             cupy.zeros(100, "uint8")
+            with maker:
+                cupy.zeros(100, "uint8").get()
         del pool
         for _ in range(2):
             graph.launch()
