@@ -9,7 +9,7 @@
 
 typedef struct {
     size_t bytes[MP_LIVE + 1], extents[MP_LIVE + 1]; /* by state */
-    size_t releasable, requested, native;
+    size_t releasable, requested, native, set_aside;
     size_t slabs, taken_bytes, released_bytes;
 } tally;
 
@@ -58,6 +58,10 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     }
     REQUIRE(pool->heap.policy->find(extent->heap, extent->address) == extent,
             "a live block is found by its address");
+    if (extent->requested == MP_SET_ASIDE) {
+        seen->set_aside += size;
+        return NULL;
+    }
     REQUIRE((uintptr_t)extent->address >= extent->range.start &&
                 extent->requested <= mp_excess(extent->range.end, (uintptr_t)extent->address),
             "a block fits its extent");
@@ -124,9 +128,10 @@ static const char *check(mp_pool *pool) {
 
     MP_FOR_EACH(mp_extent, extent, &space->by_age, by_age) seen.releasable--;
     REQUIRE(seen.releasable == 0, "every cached extent with a whole page has an age");
-    REQUIRE(heap->used == seen.bytes[MP_LIVE] && pool->native_bytes == seen.native,
+    REQUIRE(heap->used + heap->set_aside == seen.bytes[MP_LIVE] && heap->set_aside == seen.set_aside &&
+                pool->native_bytes == seen.native,
             "the heap counts its live blocks");
-    REQUIRE(space->reserved == mp_heap_committed(heap) + space->vacant.bytes,
+    REQUIRE(space->reserved == mp_heap_committed(heap) + heap->set_aside + space->vacant.bytes,
             "reserved addresses are live, cached or vacant");
     mp_ledgers_pause(mp_own_shard());
     mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());

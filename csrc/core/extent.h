@@ -14,8 +14,8 @@ typedef enum {
     MP_LIVE,   /* a block or a slab */
 } mp_extent_state;
 
-/* In place of `requested`, while a freed block waits in a thread's cache. */
-#define MP_IN_THREAD_CACHE SIZE_MAX
+/* In place of `requested`, while a freed block is kept whole, by a thread's cache or by the policy. */
+#define MP_SET_ASIDE SIZE_MAX
 
 typedef struct mp_heap mp_heap;
 typedef struct mp_extent mp_extent;

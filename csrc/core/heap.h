@@ -8,7 +8,8 @@
 struct mp_heap {
     const mp_policy *policy;
     void *state;        /* the policy's */
-    size_t used;        /* the bytes of live extents */
+    size_t used;        /* the bytes of live extents, but for the next */
+    size_t set_aside;   /* freed blocks that the policy keeps whole, with next to no memory */
     size_t peak_used;   /* which the policy may lower */
     size_t limit;       /* the pool's, on live bytes */
     bool needs_tending; /* at first, and whenever the policy sets it */

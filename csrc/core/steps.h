@@ -133,7 +133,7 @@ static MP_ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *foun
     /* To an array's allocator, what malloc gave is foreign even if it came from here. */
     if (!extent || extent->is_native) return MP_FOREIGN;
     found->size = extent->requested;
-    return found->size == MP_IN_THREAD_CACHE || extent->address != address ? MP_NOT_LIVE : MP_OK;
+    return found->size == MP_SET_ASIDE || extent->address != address ? MP_NOT_LIVE : MP_OK;
 }
 
 static inline void count_failure(mp_pool *pool) {

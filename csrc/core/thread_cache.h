@@ -59,7 +59,7 @@ static inline bool mp_thread_cache_keep_block(mp_thread_cache *cache, mp_extent 
         cache->room -= mp_length(block->range);
         cache->keys[entry] = mp_block_key(block->requested, block->is_native);
         cache->blocks[entry] = block;
-        block->requested = MP_IN_THREAD_CACHE;
+        block->requested = MP_SET_ASIDE;
         return true;
     }
     return false;

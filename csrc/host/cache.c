@@ -99,6 +99,7 @@ void mp_host_forget_peak(mp_heap *heap) {
 }
 
 void mp_host_trim(mp_heap *heap, bool addresses_too) {
+    mp_thin_release(heap, true);
     mp_host_release(heap, SIZE_MAX);
     mp_placeholders_drop(&mp_host_of(heap)->placeholders);
     if (addresses_too) mp_space_unreserve(&heap->space, SMALLEST_HOLE);
@@ -129,6 +130,7 @@ static void shed_idle_addresses(mp_heap *heap) {
 
 void mp_host_follow_address_limit(mp_heap *heap) {
     mp_host_of(heap)->address_limit = heap->space.backend->address_limit(heap->space.backend);
+    if (mp_is_short_of_addresses(heap)) mp_thin_release(heap, true);
     shed_idle_addresses(heap);
 }
 
@@ -159,7 +161,7 @@ static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *
     uint64_t key = mp_forecast_key(block->requested, block->call_site);
     mp_forecast *surveyed = mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
     if (surveyed && !block->is_native && mp_os_huge_page_size() == MP_GRANULE)
-        surveyed->is_thin = mp_probe_is_thinly_written(used);
+        surveyed->thin_granules = mp_probe_thin_granules(used);
     mp_poison(used.start, mp_length(used));
     return kept;
 }
@@ -198,10 +200,12 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_host_heap *host = mp_host_of(heap);
     size_t size = block->requested;
     bool was_mapped = block->marks & MP_MALLOC_WOULD_MAP;
-    mp_page_map_set(block->address, 0, NULL);
     mp_loans_end(host, block);
     mp_end_protection(heap, block, block->range);
     mp_paging_forget(&host->paging, block);
+    if (block->call_site) mp_forecast_charge_faults(&host->forecasts, mp_forecast_key(size, block->call_site));
+    if (block->marks & MP_ZEROED && mp_thin_set_aside(heap, block)) return;
+    mp_page_map_set(block->address, 0, NULL);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;

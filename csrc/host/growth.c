@@ -89,6 +89,7 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     mp_host_heap *host = mp_host_of(heap);
     const mp_backend *backend = heap->space.backend;
     bool has_own_pages = mp_has_own_pages(heap, block->requested);
+    mp_thin_forget(heap, block);
     if (size <= MP_MAP_UNIT || (!has_own_pages && mp_has_own_pages(heap, size)) ||
         (size > backend->memory_size && !mp_os_would_grant(size)) || !mp_space_prepare(&heap->space) ||
         !mp_page_map_prepare(&host->spare_leaf))

@@ -76,6 +76,7 @@ static void destroy(mp_heap *heap) {
     MP_FOR_EACH(mp_extent, first, &heap->space.segments, in_segments)
         for (const mp_extent *extent = first; extent; extent = extent->after)
             if (extent->state == MP_LIVE) mp_page_map_set(extent->address, 0, NULL);
+    mp_thin_destroy(heap);
     mp_placeholders_drop(&mp_host_of(heap)->placeholders);
     mp_page_map_drop_spare(mp_host_of(heap)->spare_leaf);
 }

@@ -16,6 +16,7 @@
 #include "host/loans.h"
 #include "host/malloc_model.h"
 #include "host/paging.h"
+#include "host/thin.h"
 #include "os/libc_heap.h"
 #include "os/os.h"
 
@@ -38,6 +39,7 @@ struct mp_host_heap {
     mp_forecasts forecasts;
     mp_loans loans;
     mp_paging paging;
+    mp_thin_block thin[MP_THIN_BLOCKS];
 
     /* To be done once the lock is dropped. */
     size_t size_to_show_malloc;

@@ -57,6 +57,7 @@ static void sweep(mp_pool *pool) {
     mp_heap *heap = &pool->heap;
     mp_host_heap *host = mp_host_of(heap);
     mp_thread_caches_flush(pool);
+    mp_thin_release(heap, false);
     pool->slabs.epoch++;
     size_t cached = mp_heap_cached(heap), idle = mp_min(host->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */
@@ -75,7 +76,7 @@ static void sweep(mp_pool *pool) {
     host->placeholders.is_recent = false;
     /* With the shards closed, any call from now on comes by the lock, and is noticed. */
     host->watched = pool->called || pool->slabs.by_age.first || heap->space.by_age.first ||
-                    host->loans.secured_count || host->placeholders.first;
+                    host->loans.secured_count || host->placeholders.first || heap->set_aside;
     heap->needs_tending |= !host->watched;
     pool->called = false;
 }
@@ -101,6 +102,7 @@ static void visit(mp_pool *pool, round_of_pools *round) {
     if (round->is_tick) {
         host->loans.now++;
         mp_host_follow_address_limit(heap);
+        mp_thin_note_pages(heap);
         if (round->is_sweep) sweep(pool);
         if (mp_heap_cached(heap) > PRESSURE_MARGIN) relieve_pressure(heap, mp_os_anonymous_bytes());
     }

@@ -38,6 +38,7 @@ void mp_paging_drop_sample(mp_paging *paging, mp_extent *block) {
 void mp_paging_forget(mp_paging *paging, mp_extent *block) {
     mp_paging_drop_sample(paging, block);
     paging->wrong_guesses -= !!(block->marks & MP_GUESSED_WRONG);
+    block->marks &= ~MP_GUESSED_WRONG;
 }
 
 /* A sample may have been probed before the program came to write it. */
@@ -80,7 +81,8 @@ mp_pages mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *
                           bool speculated) {
     if (!mp_paging_allows_huge(demand)) return MP_SMALL_PAGES;
     paging->growth_since_sample += mp_length(fresh);
-    if (paging->growth_since_sample >= SAMPLE_SPACING) {
+    /* Probing pages that are expected to stay untouched is a fault each, and would change nothing. */
+    if (paging->growth_since_sample >= SAMPLE_SPACING && (speculated || !block->spare)) {
         paging->growth_since_sample = 0;
         paging->sample = block;
         paging->sample_speculated = speculated;

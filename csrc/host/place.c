@@ -68,11 +68,11 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
         fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap), mp_round_down(site.vacant->range.end, MP_GRANULE)));
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
+    host->spare += block->spare = mp_min(asked->unwritten, mp_length(mp_overlap(fresh, block->range)));
     mp_pages pages = may_be_huge ? mp_paging_advise(&host->paging, block, demand, fresh, speculate) : MP_SMALL_PAGES;
     block->is_coarse = pages == MP_HUGE_PAGES && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
     uintptr_t grown_to = fresh.end;
     fresh = mp_overlap(fresh, block->range);
-    host->spare += block->spare = mp_min(asked->unwritten, mp_length(fresh));
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
     /* Some of the cache beyond the block may just have been released. The program is about to fault
      * in the first granule itself. */
@@ -121,9 +121,14 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
     size_t offset;
     uint16_t site = mp_has_own_pages(heap, demand->size) && !demand->slab ? mp_call_site_for(demand->size) : 0;
-    mp_forecast last = mp_forecast_for(&host->forecasts, mp_forecast_key(demand->size, site));
-    request asked = {shape_of(heap, demand, &offset), mp_forecast_fills(&host->forecasts, site, demand->size),
-                     last.is_thin && !mp_survey_is_due(&last), last.unwritten};
+    uint64_t key = mp_forecast_key(demand->size, site);
+    mp_forecast last = mp_forecast_for(&host->forecasts, key);
+    bool is_thin = mp_forecast_is_thin(&last), is_thin_zeros = is_thin && demand->zeroed && !demand->native;
+    if (is_thin) mp_forecast_slot(&host->forecasts, key)->faults_before = mp_os_thread_faults();
+    mp_extent *kept = is_thin_zeros ? mp_thin_take(heap, demand->size, site) : NULL;
+    if (kept) return (mp_block){kept, kept->range, .reused = true};
+    request asked = {shape_of(heap, demand, &offset), mp_forecast_fills(&host->forecasts, site, demand->size), is_thin,
+                     last.unwritten};
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
     mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
     bool would_be_untouched = stock < MP_WOULD_REUSE;
@@ -147,6 +152,8 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
         mp_unpoison(block->address, demand->size);
         made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh);
     }
+    if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
+        mp_thin_watch(heap, block);
     mp_host_note_need(heap);
     return made;
 }

@@ -52,18 +52,19 @@ unsigned mp_probe_freed(mp_probe probe, bool thoroughly) {
 
 /* A granule was touched if reading it is no fault. One that holds only zeros was read, which is far
  * quicker in huge pages; a probe accounts for two. */
-bool mp_probe_is_thinly_written(mp_range range) {
+size_t mp_probe_thin_granules(mp_range range) {
     enum { PAGE = 4096, MOST_GRANULES = 1024, MOST_SCANNED = 8 };
     mp_range granules = mp_inner(range, MP_GRANULE);
     size_t step = (mp_length(granules) / MP_GRANULE / MOST_GRANULES + 1) * MP_GRANULE;
-    size_t scanned = 0, only_read = 0, pages = 0;
-    for (uintptr_t at = granules.start; at < granules.end && scanned < MOST_SCANNED; at += step) {
+    size_t touched = 0, scanned = 0, only_read = 0, pages = 0;
+    for (uintptr_t at = granules.start; at < granules.end; at += step) {
         size_t faults = mp_os_thread_faults(), before = pages;
         (void)*(volatile char *)at;
-        if (mp_os_thread_faults() != faults) continue;
+        if (mp_os_thread_faults() != faults || touched++ >= MOST_SCANNED) continue;
         for (uintptr_t page = at; page < at + MP_GRANULE; page += PAGE) pages += !mp_is_filled_with((void *)page, PAGE, 0);
         scanned++;
         only_read += pages == before;
     }
-    return scanned > only_read && only_read <= 2 + scanned / 8 && pages < (scanned - only_read) * (MP_GRANULE / PAGE / 6);
+    bool is_thin = only_read <= 2 + scanned / 8 && pages < (scanned - only_read) * (MP_GRANULE / PAGE / 6);
+    return is_thin ? (touched - only_read) * (step / MP_GRANULE) : 0;
 }

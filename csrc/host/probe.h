@@ -41,7 +41,7 @@ void mp_probe_clear(mp_probe probe, mp_range zeros);
  * that is in use. The second may give up early, since reading an untouched page is a fault. */
 unsigned mp_probe_live(mp_probe probe);
 unsigned mp_probe_freed(mp_probe probe, bool thoroughly);
-/* Whether a freed block's huge pages were each faulted in for only a few writes. */
-bool mp_probe_is_thinly_written(mp_range range);
+/* About how many huge pages a freed block had, if each was faulted in for only a few writes; or 0. */
+size_t mp_probe_thin_granules(mp_range range);
 
 #endif

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -34,8 +35,13 @@ enum {
     CLOSE_OWN_COPIES = 1 << 1,
     POPULATE_WRITE = 23,        /* 5.14 */
     ADVISE_COLLAPSE = 25,       /* 6.1 */
+    SCAN_FOR_PRESENT = 1 << 3,  /* 6.7 */
     OVERCOMMIT_STRICT = 2,
 };
+typedef struct {
+    uint64_t size, flags, start, end, walked_to, found, capacity, most_pages, inverted, all_of, any_of, reported;
+} page_scan;
+#define SCAN_PAGES _IOWR('f', 16, page_scan)
 #define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
 
 static MP_THREAD_LOCAL bool has_own_files, must_open_nothing;
@@ -311,6 +317,29 @@ bool mp_os_is_all_written(mp_range pages) {
     close(file);
     for (size_t page = 0; was_read && page < count; page++) all &= entries[page];
     return was_read && all == PRESENT_AND_UNSHARED;
+}
+
+size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
+    struct { uint64_t start, end, kinds; } found[128];
+    size_t count = 0;
+    int file = open_to_read("/proc/self/pagemap");
+    if (file < 0) return 0;
+    while (most && pages.start < pages.end) {
+        page_scan scan = {sizeof scan, 0, pages.start, pages.end, .found = (uintptr_t)found,
+                          .capacity = sizeof found / sizeof *found, .most_pages = most,
+                          .all_of = SCAN_FOR_PRESENT, .reported = SCAN_FOR_PRESENT};
+        long more = syscall(SYS_ioctl, (long)file, (unsigned long)SCAN_PAGES, &scan);
+        if (more < 0) most = 0;
+        for (long i = 0; i < more && most; i++) {
+            runs[count] = mp_overlap((mp_range){found[i].start, found[i].end}, pages);
+            if (!mp_length(runs[count])) most = 0; /* the caller will write there, so the answer must add up */
+            pages.start = runs[count].end;
+            most = mp_excess(most, mp_length(runs[count++]) / mp_os_page_size());
+        }
+        if (more < (long)scan.capacity) break;
+    }
+    close(file);
+    return most ? count : 0;
 }
 
 void mp_os_fault_in(mp_range pages) { advise(pages, POPULATE_WRITE); }

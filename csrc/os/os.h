@@ -81,6 +81,9 @@ size_t mp_os_resident_bytes(void);
 void mp_os_leave_shared_files(void);
 size_t mp_os_anonymous_bytes(void);        /* resident, files excluded; 0 if unknown */
 bool mp_os_is_all_written(mp_range pages); /* of a few MiB at most; false if unknown */
+/* Fills `runs` with the resident pages, in order, and returns how many runs there are: 0 if that is
+ * unknown, or if there are `most` pages or more. */
+size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most);
 /* Gives pages memory, as a write would, and leaves their contents. */
 void mp_os_fault_in(mp_range pages);
 bool mp_os_has_second_core_nearby(void);

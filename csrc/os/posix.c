@@ -119,6 +119,7 @@ int mp_os_name_thread(const char *name) { return 0; }
 
 void mp_os_leave_shared_files(void) { must_open_nothing = true; }
 bool mp_os_is_all_written(mp_range pages) { return false; }
+size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) { return 0; }
 void mp_os_fault_in(mp_range pages) {}
 bool mp_os_has_second_core_nearby(void) { return false; }
 void mp_os_await_thread_exit(int thread_id) {}

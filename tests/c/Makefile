@@ -36,6 +36,7 @@ $(OUT)/mempool/%.o: override CFLAGS += -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERS
 
 $(OUT)/test_promotion: LDFLAGS += $(SIMULATED:%=-Wl,--wrap=mp_os_%)
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
+$(OUT)/test_thin: LDFLAGS += -Wl,--wrap=mp_os_find_resident -Wl,--wrap=mp_os_thread_faults
 
 $(OUT)/paged-%: $(OUT)/tests/c/%.o $(OUT)/tests/c/large_pages.o $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(PAGED:%=-Wl,--wrap=%) $^ -o $@ -ldl -lm

@@ -28,7 +28,7 @@ ALLOWED_CALLS = """
     getpid getrlimit gettid madvise membarrier mmap mprotect mremap msync munlock munmap nanosleep
     newfstatat open openat prctl pread64 prlimit64 process_vm_readv read rseq rt_sigaction
     rt_sigprocmask sched_getaffinity sched_yield set_robust_list sysinfo tgkill wait4 write
-    getrusage pselect6 select
+    getrusage ioctl pselect6 select
 """
 
 
