@@ -158,27 +158,14 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     return made;
 }
 
-/* Pages that already read as zero are left alone, so that clearing makes none resident. */
-static void clear(mp_range range) {
-    enum { STEP = 4096 };
-    uintptr_t dirty = range.start; /* from here to `at` is yet to be cleared */
-    for (uintptr_t at = range.start, next; at < range.end; at = next) {
-        next = mp_min(mp_round_down(at + STEP, STEP), range.end);
-        if (!mp_is_filled_with((void *)at, next - at, 0)) continue;
-        if (dirty < at) memset((void *)dirty, 0, at - dirty);
-        dirty = next;
-    }
-    if (dirty < range.end) memset((void *)dirty, 0, range.end - dirty);
-}
-
 void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
     if (block->huge_page_to_time) mp_fault_in_timed(mp_range_at(block->huge_page_to_time, 1), true);
     if (demand->zeroed) {
         mp_range bytes = mp_range_at((uintptr_t)block->extent->address, demand->size);
         mp_range zeros = mp_overlap(block->fresh, bytes);
         if (!mp_length(zeros)) zeros = (mp_range){bytes.end, bytes.end};
-        clear((mp_range){bytes.start, zeros.start});
-        clear((mp_range){zeros.end, bytes.end});
+        mp_clear_written((mp_range){bytes.start, zeros.start});
+        mp_clear_written((mp_range){zeros.end, bytes.end});
     }
     if (mp_length(block->lazy) && !mp_os_free_lazily(block->lazy)) mp_os_discard(block->lazy);
     if (block->gets_canary) mp_set_canary(mp_range_at((uintptr_t)block->extent->address, demand->size));

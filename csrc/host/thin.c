@@ -8,8 +8,7 @@
 #define BUDGET (8 * MP_MIB) /* for all the blocks' costs, since one may be taken and never written */
 
 enum {
-    SMALLEST_PAGE = 4096,
-    MOST_RUNS = BUDGET / SMALLEST_PAGE,
+    MOST_RUNS = BUDGET / 4096, /* of the smallest pages */
     FAULT_COST = 3, /* a fault takes at least as long as keeping this many pages for a turn */
 };
 
@@ -63,11 +62,8 @@ static bool clear(const mp_thin_block *thin) {
     const mp_range *end = thin->runs + thin->run_count;
     size_t noted = 0, written = 0;
     for (const mp_range *run = thin->runs; run < end; run++) {
-        for (uintptr_t page = run->start; page < run->end; page += SMALLEST_PAGE, noted++) {
-            if (mp_is_filled_with((void *)page, SMALLEST_PAGE, 0)) continue;
-            memset((void *)page, 0, SMALLEST_PAGE);
-            written++;
-        }
+        noted += mp_length(*run);
+        written += mp_clear_written(*run);
     }
     if (written * FAULT_COST <= noted) return false;
     uintptr_t cleared = thin->block->range.start;
