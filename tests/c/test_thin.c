@@ -1,8 +1,10 @@
 /* A thin block comes back as zeros whatever the janitor noted, and leaves like any other memory. */
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "core/state.h"
 #include "host/host_heap.h"
+#include "os/bytes.h"
 #include "testing.h"
 
 #define SIZE (40 * MP_MIB) /* which malloc always maps */
@@ -80,6 +82,29 @@ static void zeros_are_kept_while_their_notes_hold(void) {
     mp_free(pool, block);
     EXPECT(!set_aside());
 
+    /* The janitor takes notes unasked, and frees a block that nobody comes back for. */
+    mp_pool_trim(pool);
+    for (int tries = 0; !set_aside(); tries++) {
+        EXPECT(tries < 100);
+        memset(block = thin_zeros(), 1, SIZE);
+        usleep(50000);
+        mp_free(pool, block);
+        if (!set_aside()) mp_pool_trim(pool);
+    }
+    for (int tries = 0; set_aside(); tries++) {
+        EXPECT(tries < 200);
+        usleep(50000);
+    }
+
+    /* The faults between a request and its free are charged to the site. */
+    block = thin_zeros();
+    faults += 2 * MP_MOST_DEBT;
+    mp_free(pool, block);
+    mp_lock(pool);
+    uint64_t key = mp_forecast_key(SIZE, mp_call_site_for(SIZE));
+    EXPECT(mp_forecast_for(&mp_host_of(&pool->heap)->forecasts, key).debt > MP_MOST_DEBT);
+    mp_unlock(pool);
+
     mp_pool_trim(pool);
     use(block = thin_zeros(), &random, PLACES);
     mp_free(pool, block);
@@ -132,7 +157,19 @@ static void the_system_lists_resident_pages(void) {
     mp_os_unmap(pages);
 }
 
+static void one_byte_anywhere_is_seen_and_cleared(void) {
+    static char bytes[200];
+    for (size_t size = 1; size <= sizeof bytes; size++) {
+        for (size_t at = 0; at < size; at++) {
+            bytes[at] = 1;
+            EXPECT(mp_clear_written(mp_range_at((uintptr_t)bytes, size)) && !bytes[at]);
+        }
+        EXPECT(!mp_clear_written(mp_range_at((uintptr_t)bytes, size)));
+    }
+}
+
 int main(void) {
+    one_byte_anywhere_is_seen_and_cleared();
     a_site_that_loses_by_small_pages_goes_back_to_huge_ones();
     the_system_lists_resident_pages();
     zeros_are_kept_while_their_notes_hold();
