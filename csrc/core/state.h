@@ -1,4 +1,4 @@
-/* What a pool is made of. Locks are taken in the order registry, pool, prefaulting, promotion, ledgers. */
+/* What a pool is made of. Locks are taken in the order registry, pool, prefaulting, ledgers. */
 #ifndef MP_STATE_H
 #define MP_STATE_H
 

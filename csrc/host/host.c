@@ -6,7 +6,6 @@
 #include "host/host_heap.h"
 #include "host/janitor.h"
 #include "host/prefault.h"
-#include "host/promotion.h"
 #include "os/os.h"
 
 /* Guards nothing else, so any order will do. */
@@ -54,8 +53,9 @@ static bool discard(mp_range pages, mp_range owned) {
  * that after a failure all the pages can still be used. */
 static bool release(const mp_backend *host, mp_range pages, mp_range vacant, mp_range owned) {
     mp_prefault_cancel(pages);
-    mp_range emptied = mp_overlap(mp_outer(pages, MP_GRANULE), mp_inner(vacant, MP_GRANULE));
-    if (!mp_length(emptied)) return discard(pages, owned);
+    mp_range granules = mp_outer(pages, MP_GRANULE), emptied = mp_overlap(granules, mp_inner(vacant, MP_GRANULE));
+    bool has_advice = mp_length(granules) == MP_GRANULE && mp_length(mp_overlap(vacant, granules)) > mp_length(pages);
+    if (!mp_length(emptied)) return has_advice ? mp_os_discard(pages) : discard(pages, owned);
     return discard((mp_range){pages.start, emptied.start}, owned) &&
            discard((mp_range){emptied.end, pages.end}, owned) && mp_os_decommit(emptied);
 }
@@ -135,7 +135,6 @@ static void after_fork_in_parent(void) {
 static void reset_services(void) {
     mp_service_reset(&mp_janitor);
     mp_prefault_reset();
-    mp_promotion_reset();
     unwatch_pools();
 }
 

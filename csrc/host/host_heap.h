@@ -51,6 +51,7 @@ struct mp_host_heap {
     size_t least_cached;  /* since it last swept: this much was never needed */
     size_t resident_need; /* the most that the process would have held had this pool cached nothing */
     size_t to_release;
+    unsigned looks_owed; /* at thin blocks */
 };
 
 static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state; }

@@ -3,12 +3,12 @@
 #include "core/thread_cache.h"
 #include "host/host_heap.h"
 #include "host/prefault.h"
-#include "host/promotion.h"
 #include "os/os.h"
 
 /* Memory goes back at the second sweep after its last use, and a small block at the third. */
 #define SWEEP_NS 1500000000L
 #define TICK_NS 25000000L
+#define HASTY_NS 1000000L
 /* The janitor holds no lock for much longer than a stint, and then rests so that others get it. */
 #define STINT_NS 1000000L
 #define REST_NS 100000L
@@ -24,7 +24,7 @@ void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
     mp_lock(pool);
     bool may_start_threads = occasion != MP_NATIVE_FREE;
     bool wants_janitor = occasion == MP_ARRAY_CALL || mp_heap_committed(heap) > MOST_UNWATCHED;
-    bool calls_janitor = may_start_threads && wants_janitor && !host->watched;
+    bool calls_janitor = may_start_threads && wants_janitor && (!host->watched || host->looks_owed);
     bool calls_prefault = may_start_threads && host->has_prefault_job;
     size_t size_to_show = host->size_to_show_malloc;
     host->size_to_show_malloc = 0;
@@ -92,7 +92,7 @@ static bool release_some(mp_pool *pool) {
 
 typedef struct {
     bool is_tick, is_sweep;
-    bool any_watched, any_owing;
+    bool any_watched, any_owing, is_hasty;
     mp_recall recall;
 } round_of_pools;
 
@@ -102,10 +102,11 @@ static void visit(mp_pool *pool, round_of_pools *round) {
     if (round->is_tick) {
         host->loans.now++;
         mp_host_follow_address_limit(heap);
-        mp_thin_note_pages(heap);
         if (round->is_sweep) sweep(pool);
         if (mp_heap_cached(heap) > PRESSURE_MARGIN) relieve_pressure(heap, mp_os_anonymous_bytes());
     }
+    if (round->is_tick || host->looks_owed) mp_thin_note_pages(heap);
+    round->is_hasty |= host->looks_owed && --host->looks_owed;
     bool is_owing = true;
     for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
         is_owing = release_some(pool) ||
@@ -129,20 +130,6 @@ static void visit_pools(round_of_pools *round) {
             mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
 }
 
-/* Promotion would copy the pages that the kernel could otherwise take back. */
-static bool has_unwritten_loan(mp_range granule) {
-    bool found = false;
-    pthread_mutex_lock(&mp_registry_lock);
-    MP_FOR_EACH_POOL(pool) {
-        if (!pool->heap.policy->is_local) continue;
-        mp_lock(pool);
-        found |= mp_loans_may_recall(&mp_host_of(&pool->heap)->loans, granule);
-        mp_unlock(pool);
-    }
-    pthread_mutex_unlock(&mp_registry_lock);
-    return found;
-}
-
 static void work(void) {
     int64_t now = mp_os_now_ns(), next_tick = now + TICK_NS, next_sweep = now + SWEEP_NS;
     for (int64_t nap = TICK_NS; mp_service_sleep(&mp_janitor, nap);) {
@@ -151,9 +138,8 @@ static void work(void) {
         if (round.is_tick) next_tick = now + TICK_NS;
         if (round.is_sweep) next_sweep = now + SWEEP_NS;
         visit_pools(&round);
-        mp_promote_some(has_unwritten_loan);
-        if (!round.any_watched && !mp_promotions_are_waiting()) return;
-        nap = round.any_owing ? REST_NS : next_tick - now;
+        if (!round.any_watched) return;
+        nap = round.any_owing ? REST_NS : round.is_hasty ? HASTY_NS : next_tick - now;
     }
 }
 

@@ -29,29 +29,10 @@ static bool is_filled(const mp_extent *block) { return mp_is_nearly_all(probe_of
 
 void mp_loans_end(mp_host_heap *host, mp_extent *block) {
     mp_loans *loans = &host->loans;
-    bool tells_of_site = block->is_secured;
-    for (int slot = 0; slot < 2; slot++) {
-        tells_of_site |= loans->trusted[slot] == block;
-        if (loans->trusted[slot] == block) loans->trusted[slot] = NULL;
-    }
-    if (tells_of_site) mp_forecast_note_filling(&host->forecasts, block, is_filled(block));
+    if (block->is_secured) mp_forecast_note_filling(&host->forecasts, block, is_filled(block));
     if (block->marks & MP_ON_LOAN) close_loan(loans, block);
     if (block->marks & MP_IN_DEFAULT && !--loans->defaults) loans->to_decline = 0;
     block->marks &= ~MP_IN_DEFAULT;
-}
-
-/* A site that has changed its ways can hoard only one block. */
-static bool trust(mp_host_heap *host, mp_extent *block) {
-    if (host->forecasts.by_site[block->call_site] != MP_FILLED || !mp_promotions_are_waiting()) return false;
-    mp_extent **trusted = host->loans.trusted;
-    for (int slot = 0; slot < 2; slot++)
-        if (trusted[slot] && is_filled(trusted[slot])) trusted[slot] = NULL;
-    if (trusted[0] && trusted[1]) return false;
-    const mp_extent *other = trusted[0] ? trusted[0] : trusted[1];
-    if (other && other->call_site == block->call_site) return false;
-    if (block->requested + (other ? other->requested : 0) > MP_MOST_TRUSTED) return false;
-    trusted[trusted[0] ? 1 : 0] = block;
-    return true;
 }
 
 /* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
@@ -67,9 +48,9 @@ static bool close_oldest(mp_host_heap *host, mp_list *list) {
     return false;
 }
 
-static bool make_room(mp_host_heap *host, size_t bytes) {
-    if (bytes > MP_MOST_EXPOSED) return false;
-    while (host->loans.exposed_bytes + bytes > MP_MOST_EXPOSED)
+static bool make_room(mp_host_heap *host, size_t bytes, size_t most) {
+    if (bytes > most) return false;
+    while (host->loans.exposed_bytes + bytes > most)
         if (!close_oldest(host, &host->loans.exposed)) return false;
     return true;
 }
@@ -81,16 +62,18 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
     if (warm < MP_SMALLEST_PROBED) return lazy;
     block->loan = range;
     mp_probe_clear(probe_of(block), zeros);
-    if (!make_room(host, warm)) {
-        if (trust(host, block)) return lazy;
-        /* Freeing part of a huge page splits it, so the ends are exposed if they can be. */
-        lazy = mp_inner(range, MP_GRANULE);
-        warm = mp_length(range) - mp_length(lazy);
-        if (!mp_length(lazy) || loans->defaults || !make_room(host, warm)) {
+    /* Freeing part of a huge page splits it for good, so the room is chiefly for the ends of blocks. */
+    mp_range granules = mp_inner(range, MP_GRANULE);
+    size_t ends = mp_length(range) - mp_length(granules);
+    bool fills = host->forecasts.by_site[block->call_site] == MP_FILLED;
+    if ((warm > ends && !fills) || !make_room(host, warm, MP_MOST_EXPOSED)) {
+        lazy = granules;
+        warm = ends;
+        if (loans->defaults || !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
         }
-        if (!mp_length(lazy)) return lazy;
+        if (!mp_length(lazy) && !warm) return lazy;
     }
     block->marks |= (uint16_t)(MP_ON_LOAN | loans->now << 8);
     loans->exposed_bytes += block->exposed = (uint32_t)warm;
@@ -125,15 +108,6 @@ static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
         }
     }
     return NULL;
-}
-
-bool mp_loans_may_recall(const mp_loans *loans, mp_range range) {
-    const mp_list *lists[] = {&loans->secured, &loans->exposed};
-    for (int list = 0; list < 2; list++) {
-        MP_FOR_EACH(mp_extent, block, lists[list], in_loans)
-            if (block->is_secured && mp_length(mp_overlap(block->loan, range)) && !is_filled(block)) return true;
-    }
-    return false;
 }
 
 bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall) {

@@ -5,17 +5,13 @@
  * is seen to be written. A few MiB may be "exposed". Any more are "secured": freed lazily as they
  * are handed out, so that the kernel can later take back just the pages that are still unwritten.
  * Taking pages back is dearer than never lending them, so loans are declined while unwritten ones
- * pile up, and large ones for a while after a large one is in default.
- *
- * Securing is next to free in huge pages, but slows the writing of small ones by half. So while
- * memory awaits promotion, two blocks are "trusted" instead, if their call sites filled their last. */
+ * pile up, and large ones for a while after a large one is in default. */
 #ifndef MP_LOANS_H
 #define MP_LOANS_H
 
 #include "core/extent.h"
 
 #define MP_MOST_EXPOSED (8 * MP_MIB)
-#define MP_MOST_TRUSTED (128 * MP_MIB)
 
 typedef struct mp_host_heap mp_host_heap;
 
@@ -37,7 +33,6 @@ typedef struct {
     size_t exposed_bytes, secured_bytes; /* of each list */
     size_t secured_count;                /* in both */
     unsigned defaults, to_decline;
-    mp_extent *trusted[2]; /* which are in neither list */
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
 
@@ -54,8 +49,6 @@ typedef struct {
     unsigned count;
 } mp_recall;
 
-/* Whether a secured loan in `range` has yet to be written. */
-bool mp_loans_may_recall(const mp_loans *loans, mp_range range);
 /* Calls in about `bytes` of the oldest secured loan, if it is of `least_age` or more. */
 bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall);
 

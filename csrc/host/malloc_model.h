@@ -42,12 +42,13 @@ static inline mp_malloc_choice mp_model_malloc(mp_malloc_model *model, size_t si
     return choice;
 }
 
-/* Returns whether the threshold rose. */
+/* Returns whether the threshold rose past a step, of which there are eight to a doubling. */
 static inline bool mp_model_free(mp_malloc_model *model, size_t size, bool was_mapped, size_t written) {
     if (was_mapped) {
-        bool rises = size >= mp_malloc_threshold(model) && size < MP_MOST_THRESHOLD;
-        if (rises) model->largest_unmapped = mp_round_up(size, 4096);
-        return rises;
+        size_t before = model->largest_unmapped;
+        if (size < mp_malloc_threshold(model) || size >= MP_MOST_THRESHOLD) return false;
+        model->largest_unmapped = mp_round_up(size, 4096);
+        return (before ^ model->largest_unmapped) >> (mp_log2(size) - 3);
     }
     model->free_bytes += size;
     model->written_bytes += mp_min(written, size);

@@ -6,8 +6,21 @@
 
 #define NUMPY_HUGE_SIZE (4 * MP_MIB)  /* NumPy asks for huge pages from here up */
 #define SAMPLE_SPACING (256 * MP_KIB) /* a sample costs a system call */
+#define SMALL_PAGES_NS 2500000L       /* a granule of them takes 1 to 4 ms on such a machine */
+#define MOST_CREDIT_NS 100000000L     /* so that a few slow faults pause nothing */
 
-enum { SAMPLED_PIECES = 4, MOST_CONFIDENCE = 4, MOST_DOUBLINGS = 10 };
+enum { SAMPLED_PIECES = 4, MOST_CONFIDENCE = 4, MOST_DOUBLINGS = 10, PAUSE_PER_LOSS = 10 };
+
+static _Atomic int64_t paused_until; /* an estimate, which orders nothing and may lose an update */
+
+void mp_time_huge_fault(mp_range pages) {
+    int64_t started = mp_os_thread_time_ns();
+    mp_os_fault_in(pages);
+    int64_t loss = mp_os_thread_time_ns() - started - SMALL_PAGES_NS, earliest = mp_os_now_ns() - MOST_CREDIT_NS;
+    paused_until = (paused_until > earliest ? paused_until : earliest) + PAUSE_PER_LOSS * loss;
+}
+
+bool mp_huge_pages_are_slow(void) { return mp_os_now_ns() < paused_until; }
 
 static void gain_confidence(mp_paging *paging) {
     if (++paging->confidence > MOST_CONFIDENCE) paging->confidence = MOST_CONFIDENCE;
@@ -55,7 +68,7 @@ bool mp_paging_allows_huge(const mp_demand *demand) {
 
 /* Huge pages of 32 or 512 MiB, which go with pages of 16 or 64 KiB, are too much to guess with. */
 static bool may_guess(const mp_paging *paging) {
-    return paging->confidence > 0 && mp_os_huge_page_size() == MP_GRANULE;
+    return paging->confidence > 0 && mp_os_huge_page_size() == MP_GRANULE && !mp_huge_pages_are_slow();
 }
 
 bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, bool fills, size_t committed) {
@@ -70,16 +83,15 @@ bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, bool fills
 bool mp_paging_is_sure(const mp_paging *paging) { return paging->confidence == MOST_CONFIDENCE; }
 
 bool mp_paging_suits_growth(const mp_paging *paging, size_t size) {
-    return may_guess(paging) && mp_paging_is_sure(paging) && size >= 8 * MP_GRANULE && !mp_huge_pages_are_slow();
+    return may_guess(paging) && mp_paging_is_sure(paging) && size >= 8 * MP_GRANULE;
 }
 
 void mp_paging_set(mp_range pages, bool huge) {
     if (mp_host_huge_pages() != MP_HUGE_NEVER && mp_os_huge_page_size()) mp_os_advise_huge(pages, huge);
 }
 
-mp_pages mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
-                          bool speculated) {
-    if (!mp_paging_allows_huge(demand)) return MP_SMALL_PAGES;
+bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh, bool speculated) {
+    if (!mp_paging_allows_huge(demand)) return false;
     paging->growth_since_sample += mp_length(fresh);
     /* Probing pages that are expected to stay untouched is a fault each, and would change nothing. */
     if (paging->growth_since_sample >= SAMPLE_SPACING && (speculated || !block->spare)) {
@@ -88,8 +100,10 @@ mp_pages mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *
         paging->sample_speculated = speculated;
     }
     bool stock_would = !demand->native && demand->size >= NUMPY_HUGE_SIZE;
-    if (!stock_would && !speculated) return MP_SMALL_PAGES;
+    if (!stock_would && !speculated) return false;
     /* Under NumPy, a block's first page is always small. */
     if (!speculated) fresh.start = mp_max(fresh.start, block->range.start + 1);
-    return mp_promotion_request(mp_inner(fresh, mp_os_huge_page_size()));
+    mp_range huge_pages = mp_inner(fresh, mp_os_huge_page_size());
+    mp_os_advise_huge(huge_pages, true);
+    return mp_length(huge_pages);
 }

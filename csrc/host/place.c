@@ -69,8 +69,8 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
     host->spare += block->spare = mp_min(asked->unwritten, mp_length(mp_overlap(fresh, block->range)));
-    mp_pages pages = may_be_huge ? mp_paging_advise(&host->paging, block, demand, fresh, speculate) : MP_SMALL_PAGES;
-    block->is_coarse = pages == MP_HUGE_PAGES && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
+    bool is_huge = may_be_huge && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
+    block->is_coarse = is_huge && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
     uintptr_t grown_to = fresh.end;
     fresh = mp_overlap(fresh, block->range);
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
@@ -78,12 +78,11 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
      * in the first granule itself. */
     mp_range ahead = {fresh.start + 1, mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
     /* One written granule says too little about a huge page of 32 or 512 MiB. */
-    bool may_become_huge =
-        !speculate && demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
-    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), pages)
-                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, pages, may_become_huge))
+    bool may_choose = demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
+    if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), is_huge)
+                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, is_huge, may_choose))
         heap->needs_tending = host->has_prefault_job = true;
-    bool is_timed = speculate && pages == MP_HUGE_PAGES && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
+    bool is_timed = speculate && is_huge && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
     return (mp_block){block, fresh, .reused = !mp_length(fresh), .huge_page_to_time = is_timed ? fresh.start : 0};
 }
 
@@ -153,13 +152,13 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
         made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh);
     }
     if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
-        mp_thin_watch(heap, block);
+        mp_thin_watch(heap, block, last.bare_turns == 2);
     mp_host_note_need(heap);
     return made;
 }
 
 void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
-    if (block->huge_page_to_time) mp_fault_in_timed(mp_range_at(block->huge_page_to_time, 1), true);
+    if (block->huge_page_to_time) mp_time_huge_fault(mp_range_at(block->huge_page_to_time, 1));
     if (demand->zeroed) {
         mp_range bytes = mp_range_at((uintptr_t)block->extent->address, demand->size);
         mp_range zeros = mp_overlap(block->fresh, bytes);

@@ -1,7 +1,7 @@
 #include "host/prefault.h"
 
 #include "core/backend.h"
-#include "host/claim.h"
+#include "host/paging.h"
 #include "os/os.h"
 
 #define SHORTEST_NAP_NS 50000L
@@ -19,8 +19,7 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
-    mp_pages pages;
-    bool is_eager, to_advise, has_second_core;
+    bool is_huge, is_eager, may_choose, has_second_core;
     size_t watched;    /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
@@ -31,7 +30,8 @@ mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static job jobs[MOST_JOBS];
-static mp_claim in_hand; /* the granule being faulted in */
+static mp_range in_hand; /* the granule being faulted in, with `lock` dropped and `busy` held */
+static pthread_mutex_t busy; /* not a condition, since malloc must be no cancellation point */
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
 
@@ -52,10 +52,14 @@ static void abandon(job *followed) {
     *followed = (job){0};
 }
 
-static void fault_in(uintptr_t target, mp_pages pages) {
-    mp_claim_and_unlock(&in_hand, mp_range_at(target, MP_GRANULE), &lock);
-    mp_fault_in_timed(mp_range_at(target, MP_GRANULE), pages == MP_HUGE_PAGES);
-    mp_unclaim_and_lock(&in_hand, &lock);
+static void fault_in(uintptr_t target, bool is_huge) {
+    in_hand = mp_range_at(target, MP_GRANULE);
+    pthread_mutex_lock(&busy);
+    pthread_mutex_unlock(&lock);
+    (is_huge ? mp_time_huge_fault : mp_os_fault_in)(in_hand);
+    pthread_mutex_unlock(&busy);
+    pthread_mutex_lock(&lock);
+    in_hand = (mp_range){0, 0};
 }
 
 /* The granules that the program has yet to come to. */
@@ -68,12 +72,8 @@ static mp_range remainder_of(const job *followed) {
 
 /* Returns whether there may be more to do at once. */
 static bool follow(job *followed) {
-    if (followed->pages == (mp_huge_pages_are_slow() ? MP_HUGE_PAGES : MP_HUGE_PAGES_LATER)) {
-        mp_promotion_cancel(remainder_of(followed));
-        followed->pages = mp_promotion_request(remainder_of(followed));
-    }
     if (followed->is_eager) {
-        fault_in(followed->granules.end -= MP_GRANULE, followed->pages);
+        fault_in(followed->granules.end -= MP_GRANULE, followed->is_huge);
         return true;
     }
     if (!followed->watched) followed->downward = !followed->downward;
@@ -82,21 +82,22 @@ static bool follow(job *followed) {
         return false;
     }
     followed->progressed_at = mp_os_now_ns();
+    if (followed->may_choose && followed->is_huge == mp_huge_pages_are_slow())
+        mp_paging_set(remainder_of(followed), followed->is_huge = !followed->is_huge);
     if (!followed->watched) { /* One granule proves too little for faulting. */
         followed->watched = 1;
-        if (followed->to_advise) followed->pages = mp_promotion_request(remainder_of(followed));
         if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 2 + LEAD) *followed = (job){0};
         return true;
     }
     size_t count = mp_length(followed->granules) / MP_GRANULE, ahead = followed->watched + LEAD;
     uintptr_t target = granule(followed, ahead);
-    mp_pages pages = followed->pages;
+    bool is_huge = followed->is_huge;
     /* A job is followed to its end, which alone shows that nothing was wasted. */
     if ((followed->watched += 2) >= count) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
-    if (ahead + 1 < count) fault_in(target, pages);
+    if (ahead + 1 < count) fault_in(target, is_huge);
     return true;
 }
 
@@ -119,7 +120,8 @@ static void work(void) {
 
 void mp_prefault_reset(void) {
     pthread_mutex_init(&lock, NULL);
-    mp_claim_reset(&in_hand);
+    pthread_mutex_init(&busy, NULL);
+    in_hand = (mp_range){0, 0};
     for (job *each = jobs; each < jobs + MOST_JOBS; each++) *each = (job){0};
     mp_service_reset(&mp_prefault_service);
 }
@@ -133,15 +135,16 @@ static void add(job new_job) {
     stalest->progressed_at = mp_os_now_ns();
 }
 
-bool mp_prefault_eagerly(mp_range granules, mp_pages pages) {
+bool mp_prefault_eagerly(mp_range granules, bool is_huge) {
     if (!mp_length(granules) || !mp_os_has_second_core_nearby()) return false;
     pthread_mutex_lock(&lock);
-    add((job){granules, .pages = pages, .is_eager = true});
+    add((job){granules, .is_huge = is_huge, .is_eager = true});
     pthread_mutex_unlock(&lock);
     return true;
 }
 
-bool mp_prefault_offer(mp_range fresh, mp_pages pages, bool may_become_huge) {
+bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose) {
+    bool may_become_huge = may_choose && !is_huge;
     mp_range granules = mp_inner(fresh, MP_GRANULE);
     if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 2 + LEAD)) return false;
     bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
@@ -149,7 +152,7 @@ bool mp_prefault_offer(mp_range fresh, mp_pages pages, bool may_become_huge) {
     if (offers_to_decline) {
         offers_to_decline--;
     } else if (mp_os_now_ns() >= resting_until && (has_second_core || may_become_huge)) {
-        add((job){granules, .pages = pages, .to_advise = may_become_huge, .has_second_core = has_second_core});
+        add((job){granules, .is_huge = is_huge, .may_choose = may_choose, .has_second_core = has_second_core});
         accepted = true;
     }
     pthread_mutex_unlock(&lock);
@@ -160,7 +163,9 @@ void mp_prefault_cancel(mp_range range) {
     pthread_mutex_lock(&lock);
     for (job *each = jobs; each < jobs + MOST_JOBS; each++)
         if (mp_length(mp_overlap(each->granules, range))) abandon(each);
-    mp_await_claim(&in_hand, range);
+    if (mp_length(mp_overlap(in_hand, range))) {
+        pthread_mutex_lock(&busy);
+        pthread_mutex_unlock(&busy);
+    }
     pthread_mutex_unlock(&lock);
-    mp_promotion_cancel(range);
 }

@@ -7,17 +7,16 @@
 #ifndef MP_PREFAULT_H
 #define MP_PREFAULT_H
 
-#include "host/promotion.h"
 #include "os/compiler.h"
 #include "os/service.h"
 #include "os/sizes.h"
 
-/* Offers vacant memory that has just been handed out. If it `may_become_huge`, it gets huge pages
- * once its first granule has been filled. If this returns true, call for the service. */
-bool mp_prefault_offer(mp_range fresh, mp_pages pages, bool may_become_huge);
+/* Offers vacant memory that has just been handed out. If the thread `may_choose`, what follows the
+ * first filled granule has huge pages while they are quick. If this returns true, call for the service. */
+bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose);
 /* Offers a few granules that are all but sure to be written. The thread starts at the far end. */
-bool mp_prefault_eagerly(mp_range granules, mp_pages pages);
-/* Once this returns, nothing in `range` is faulted in, advised or promoted, until it is offered again. */
+bool mp_prefault_eagerly(mp_range granules, bool is_huge);
+/* Once this returns, nothing in `range` is faulted in or advised, until it is offered again. */
 void mp_prefault_cancel(mp_range range);
 
 void mp_prefault_reset(void); /* at start-up, and in a forked child */

@@ -26,9 +26,12 @@ static mp_thin_block *entry_of(mp_heap *heap, const mp_extent *block) {
     return NULL;
 }
 
-void mp_thin_watch(mp_heap *heap, mp_extent *block) {
+void mp_thin_watch(mp_heap *heap, mp_extent *block, bool is_sites_first) {
     mp_thin_block *thin = entry_of(heap, NULL);
-    if (thin) *thin = (mp_thin_block){block, block->requested, .is_recent = true, .runs = thin->runs};
+    if (!thin) return;
+    *thin = (mp_thin_block){block, block->requested, .is_recent = true, .runs = thin->runs};
+    if (is_sites_first) mp_host_of(heap)->looks_owed = MP_FIRST_LOOKS;
+    heap->needs_tending |= is_sites_first;
 }
 
 void mp_thin_forget(mp_heap *heap, const mp_extent *block) {

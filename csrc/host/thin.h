@@ -9,7 +9,7 @@
 
 #include "core/heap.h"
 
-enum { MP_THIN_BLOCKS = 4 };
+enum { MP_THIN_BLOCKS = 4, MP_FIRST_LOOKS = 32 /* which the janitor takes in haste, at a new site */ };
 
 typedef struct {
     mp_extent *block; /* NULL if there is none */
@@ -21,7 +21,7 @@ typedef struct {
 } mp_thin_block;
 
 /* For a new block in small pages, all of them untouched. */
-void mp_thin_watch(mp_heap *heap, mp_extent *block);
+void mp_thin_watch(mp_heap *heap, mp_extent *block, bool is_sites_first);
 void mp_thin_forget(mp_heap *heap, const mp_extent *block); /* before any block is resized */
 /* Called as any zeros are freed. Returns whether it has been set aside. */
 bool mp_thin_set_aside(mp_heap *heap, mp_extent *block);

@@ -34,7 +34,6 @@ enum {
     CLOSE_RANGE_CALL = 436,     /* 5.9 */
     CLOSE_OWN_COPIES = 1 << 1,
     POPULATE_WRITE = 23,        /* 5.14 */
-    ADVISE_COLLAPSE = 25,       /* 6.1 */
     SCAN_FOR_PRESENT = 1 << 3,  /* 6.7 */
     OVERCOMMIT_STRICT = 2,
 };
@@ -77,7 +76,7 @@ static size_t read_number(const char *path) {
 /* ---- What is read once, on the program's own thread ---- */
 
 static size_t huge_page_size, commit_limit;
-static bool has_one_node, can_page_out, can_collapse;
+static bool has_one_node, can_page_out;
 
 static void read_settings(void) {
     char text[64];
@@ -88,7 +87,6 @@ static void read_settings(void) {
     commit_limit = strict ? mp_os_memory_size() : SIZE_MAX;
     has_one_node = !strpbrk(read_text("/sys/devices/system/node/online", text, sizeof text), ",-");
     can_page_out = madvise(NULL, 0, ADVISE_PAGE_OUT) == 0;
-    can_collapse = madvise(NULL, 0, ADVISE_COLLAPSE) == 0;
 }
 
 static void load_settings(void) {
@@ -180,19 +178,6 @@ bool mp_os_decommit(mp_range pages) {
 
 void mp_os_advise_huge(mp_range pages, bool huge) {
     if (mp_length(pages)) advise(pages, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-}
-
-bool mp_os_can_promote(void) {
-    load_settings();
-    return can_collapse;
-}
-
-bool mp_os_promote(mp_range pages) { return advise(pages, ADVISE_COLLAPSE); }
-
-bool mp_os_is_refaulting(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) != 0 ||
-           (size_t)usage.ru_minflt * mp_os_page_size() > (size_t)usage.ru_maxrss * MP_KIB / 4 * 5;
 }
 
 /* Asking to grow in place is refused with one error for several mappings, and another for no room. */

@@ -34,11 +34,6 @@ void *mp_os_map(size_t size, size_t alignment);
 /* Undoes a program's mprotect and mlock, as unmapping would have. */
 void mp_os_reset_protection(mp_range pages);
 void mp_os_advise_huge(mp_range pages, bool huge);
-/* Exchanges small pages for a huge one, safely while other threads write. */
-bool mp_os_can_promote(void);
-bool mp_os_promote(mp_range pages);
-/* Whether the process has faulted in far more small pages than it ever held at once. */
-bool mp_os_is_refaulting(void);
 
 /* Puts the memory of `from` under the committed addresses at `to`. Both stay mapped. After a
  * failure either may hold any of the old contents, so this is not for live data. */

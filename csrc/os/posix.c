@@ -54,9 +54,6 @@ bool mp_os_decommit(mp_range pages) { return replace(pages, PROT_NONE); }
 /* POSIX cannot tell a lock on these pages from mlockall's, so locks stay until they are released. */
 void mp_os_reset_protection(mp_range pages) { mp_os_commit(pages); }
 
-bool mp_os_can_promote(void) { return false; }
-bool mp_os_promote(mp_range pages) { return false; }
-bool mp_os_is_refaulting(void) { return false; }
 bool mp_os_move(uintptr_t to, mp_range from) { return false; }
 uintptr_t mp_os_remap(mp_range pages, size_t size) { return 0; }
 bool mp_os_free_lazily(mp_range pages) { return false; }

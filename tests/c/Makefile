@@ -12,7 +12,7 @@ OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(filter-out %/preload.c,$(wildcard
 TESTS := $(basename $(wildcard test_*.c))
 PAGED_TESTS := huge_pages test_debug test_pool test_stress test_threads
 FAILABLE := malloc calloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
-SIMULATED := thread_time_ns fault_in is_refaulting can_promote promote free_lazily
+SIMULATED := thread_time_ns now_ns fault_in free_lazily
 PAGED := getpagesize mp_os_huge_page_size mp_os_move mmap munmap mremap mprotect madvise
 
 .SECONDARY:
@@ -34,7 +34,7 @@ preload: $(OUT)/preloaded $(OUT)/preload/libmempool_preload.so
 bindings: $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(wildcard $(ROOT)/mempool/*/*.c))
 $(OUT)/mempool/%.o: override CFLAGS += -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION $(HEADERS)
 
-$(OUT)/test_promotion: LDFLAGS += $(SIMULATED:%=-Wl,--wrap=mp_os_%)
+$(OUT)/test_paging: LDFLAGS += $(SIMULATED:%=-Wl,--wrap=mp_os_%)
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
 $(OUT)/test_thin: LDFLAGS += -Wl,--wrap=mp_os_find_resident -Wl,--wrap=mp_os_thread_faults
 
