@@ -129,7 +129,7 @@ static MP_NEVER_INLINE mp_status free_extent(mp_pool *pool, void *address, mp_ex
     return kept ? MP_OK : free_locked(pool, address);
 }
 
-static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address) {
+static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address, const size_t *likely_size) {
     uintptr_t entry = mp_page_map_get(mp_page_map, address);
     mp_slab *slab = mp_slab_in(entry);
     if (!slab) return free_extent(pool, address, (mp_extent *)entry);
@@ -138,7 +138,10 @@ static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address) {
     uint16_t *tag;
     if (MP_LIKELY(mp_shard_enter(&cache->shard, &pool->ledger) && (tag = mp_slab_live_tag(slab, address)))) {
         size_t size = *tag - 1u;
-        if (MP_LIKELY(mp_thread_cache_keep_slot(cache, (mp_slot){address, tag}, mp_units_for(size)))) {
+        /* From the caller's size, the stores below need not wait for the chain of loads above. */
+        unsigned units = mp_units_for(likely_size ? *likely_size : size);
+        if (MP_LIKELY((!likely_size || *likely_size == size) &&
+                      mp_thread_cache_keep_slot(cache, (mp_slot){address, tag}, units))) {
             mp_poison(address, size);
             mp_shard_refund(&cache->shard, size);
             mp_shard_leave(&cache->shard);
@@ -151,11 +154,16 @@ static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address) {
 
 static MP_NEVER_INLINE mp_status report_and_deallocate(mp_pool *pool, void *address) {
     report_free(pool, address);
-    return deallocate(pool, address);
+    return deallocate(pool, address, NULL);
 }
 
 mp_status mp_free(mp_pool *pool, void *address) {
-    return MP_LIKELY(!mp_current_observer) ? deallocate(pool, address) : report_and_deallocate(pool, address);
+    return MP_LIKELY(!mp_current_observer) ? deallocate(pool, address, NULL) : report_and_deallocate(pool, address);
+}
+
+mp_status mp_free_sized(mp_pool *pool, void *address, size_t likely_size) {
+    return MP_LIKELY(!mp_current_observer) ? deallocate(pool, address, &likely_size)
+                                           : report_and_deallocate(pool, address);
 }
 
 bool mp_pool_owns(mp_pool *pool, const void *address) {

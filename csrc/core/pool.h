@@ -56,6 +56,8 @@ void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment);
 /* On failure the block and its contents are as they were. */
 mp_status mp_resize(mp_pool *pool, void **block, size_t size);
 mp_status mp_free(mp_pool *pool, void *block);
+/* The same, and quicker if the size is right. */
+mp_status mp_free_sized(mp_pool *pool, void *block, size_t likely_size);
 
 /* For a device's memory. A block is used on the stream that it was allocated on, and freed on it.
  * The try fails, uncounted, if it would have to call the driver or wait for the pool. */

@@ -119,7 +119,9 @@ static MP_ALWAYS_INLINE void release(void *block) {
     else server->release(block);
 }
 
-EXPORTED void free(void *block) { release(block); }
+EXPORTED void free(void *block) {
+    if (block) release(block); /* NumPy frees NULL for each array. */
+}
 
 static void *move(void *to, void *from, size_t kept) {
     memcpy(to, from, kept);

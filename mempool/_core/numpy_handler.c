@@ -9,7 +9,7 @@
 #define CAPSULE_NAME "mem_handler"
 #define HANDLER_NAME "mempool"
 
-/* The size that NumPy passes to `free` can be wrong, so the pool keeps its own. */
+/* The size that NumPy passes to `free` can be wrong, so the pool takes it as a hint. */
 
 static void *pool_malloc(void *pool, size_t size) { return mp_alloc(pool, size); }
 
@@ -24,7 +24,7 @@ static void *pool_realloc(void *pool, void *block, size_t size) {
 }
 
 static void pool_free(void *pool, void *block, size_t size) {
-    if (block) mp_free(pool, block);
+    if (block) mp_free_sized(pool, block, size);
 }
 
 /* A driver's pool may wait for the device, whose host callbacks need the GIL. */
@@ -114,7 +114,7 @@ static void *either_realloc(void *pool, void *block, size_t size) {
 }
 
 static void either_free(void *pool, void *block, size_t size) {
-    if (block && mp_free(pool, block) == MP_FOREIGN) CALL_ORIGINAL(free, block, size);
+    if (block && mp_free_sized(pool, block, size) == MP_FOREIGN) CALL_ORIGINAL(free, block, size);
 }
 
 int mp_numpy_install(mp_pool *pool) {

@@ -85,6 +85,17 @@ static void bad_frees_change_nothing(void) {
     finish(other);
 }
 
+static void a_wrong_size_is_only_slower(void) {
+    mp_pool *pool = new_pool();
+    const size_t told[] = {200, 0, 199, 4096, 200 + ((size_t)1 << 38), SIZE_MAX};
+    for (int turn = 0; turn < 600; turn++) {
+        char *block = filled(pool, 200, 1);
+        EXPECT(mp_free_sized(pool, block, told[turn % 6]) == MP_OK && mp_free_sized(pool, block, 200) != MP_OK);
+    }
+    EXPECT(mp_pool_stats(pool).total_deallocated == 600 * 200);
+    finish(pool);
+}
+
 static void the_limit_is_exact_on_the_fast_path(void) {
     mp_pool *pool = new_pool();
     void *blocks[10];
@@ -263,6 +274,7 @@ int main(void) {
     alignments_are_honoured_or_refused();
     impossible_sizes_fail_cleanly();
     bad_frees_change_nothing();
+    a_wrong_size_is_only_slower();
     the_limit_is_exact_on_the_fast_path();
     bytes_freed_above_the_limit_cannot_be_taken_again();
     resizing_keeps_contents();
