@@ -14,6 +14,7 @@ static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
 static void close_loan(mp_loans *loans, mp_extent *block) {
     mp_list_remove(list_of(loans, block), &block->in_loans);
     loans->exposed_bytes -= block->exposed;
+    if (loans->exposed_bytes < loans->crowded_at) loans->crowded_at = 0;
     if (!block->exposed) loans->secured_bytes -= mp_length(block->loan);
     loans->secured_count -= block->is_secured;
     block->marks &= 0xFF & ~MP_ON_LOAN;
@@ -69,9 +70,11 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
     if ((warm > ends && !fills) || !make_room(host, warm, MP_MOST_EXPOSED)) {
         lazy = granules;
         warm = ends;
-        if (loans->defaults || !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
+        if (loans->defaults || !(fills || mp_length(lazy)) ||
+            !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
+            if (!mp_length(granules)) loans->crowded_at = loans->exposed_bytes;
         }
         if (!mp_length(lazy) && !warm) return lazy;
     }

@@ -83,6 +83,22 @@ static void a_padded_block_among_filled_ones_splits_no_huge_page(void) {
     finish(pool);
 }
 
+static void growth_is_in_small_pages_while_loans_would_split_huge_ones(void) {
+    enum { HOARDED = 200, TURNS = 1000, SIZE = 48 << 10 };
+    static void *kept[HOARDED + TURNS];
+    mp_pool *pool = new_pool();
+    mp_service_suspend(&mp_janitor);
+    mp_free(pool, make(pool, 0, 10 * MP_MIB, 10 * MP_MIB));
+    for (int i = 0; i < HOARDED; i++) kept[i] = make(pool, 0, SIZE, 0);
+    for (int i = 0; i < TURNS; i++) {
+        mp_free(pool, make(pool, 0, SIZE, SIZE));
+        kept[HOARDED + i] = make(pool, 0, SIZE, 1);
+    }
+    EXPECT(splits > 0 && splits < TURNS / 4);
+    for (int i = 0; i < HOARDED + TURNS; i++) mp_free(pool, kept[i]);
+    finish(pool);
+}
+
 static void run(void (*test)(void)) {
     int status;
     if (fork() == 0) {
@@ -96,6 +112,7 @@ int main(void) {
     if (mp_os_huge_page_size() != MP_GRANULE) return 0;
     run(speculation_pauses_only_while_huge_pages_are_slow);
     char byte = 0; /* An emulator may be unable to peek, and then no block is seen to be filled. */
-    if (MP_OS_LINUX && mp_os_peek(&byte, &(uintptr_t){(uintptr_t)&byte}, 1, 1))
-        run(a_padded_block_among_filled_ones_splits_no_huge_page);
+    if (!MP_OS_LINUX || !mp_os_peek(&byte, &(uintptr_t){(uintptr_t)&byte}, 1, 1)) return 0;
+    run(a_padded_block_among_filled_ones_splits_no_huge_page);
+    run(growth_is_in_small_pages_while_loans_would_split_huge_ones);
 }
