@@ -78,11 +78,12 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
     return start;
 }
 
-/* Copying to warm pages beats faulting in new ones, if it is not done at every small step. */
+/* Copying to warm pages beats faulting in new ones, if it is not done at every small step. A remapped
+ * block is a segment, which merges with nothing, so sizes that malloc would keep in its heap stay in ours. */
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
     mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
     bool is_rare = 2 * length >= 3 * mp_length(block->range) || !(block->marks & MP_COPIED_TO_GROW);
-    return is_rare && mp_size_index_fit(&heap->space.cached, shape);
+    return is_rare && (mp_fits_mallocs_heap(heap, length) || mp_size_index_fit(&heap->space.cached, shape));
 }
 
 bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {

@@ -86,6 +86,10 @@ static inline bool mp_is_short_of_addresses(const mp_heap *heap) {
     return limit && limit != SIZE_MAX;
 }
 
+static inline bool mp_fits_mallocs_heap(const mp_heap *heap, size_t size) {
+    return size < mp_malloc_threshold(&mp_host_of(heap)->malloc_model);
+}
+
 /* A block that grows may get a segment of its own, which is a kernel mapping or two. */
 static inline bool mp_may_add_segment(const mp_heap *heap) { return heap->space.segment_count < 8192; }
 

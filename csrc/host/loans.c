@@ -5,8 +5,6 @@
 
 #define MOST_PILED_UP (16 * MP_MIB)
 
-enum { MOST_DECLINED = 1024 };
-
 static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
     return block->exposed ? &loans->exposed : &loans->secured;
 }
@@ -32,8 +30,6 @@ void mp_loans_end(mp_host_heap *host, mp_extent *block) {
     mp_loans *loans = &host->loans;
     if (block->is_secured) mp_forecast_note_filling(&host->forecasts, block, is_filled(block));
     if (block->marks & MP_ON_LOAN) close_loan(loans, block);
-    if (block->marks & MP_IN_DEFAULT && !--loans->defaults) loans->to_decline = 0;
-    block->marks &= ~MP_IN_DEFAULT;
 }
 
 /* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
@@ -70,8 +66,7 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
     if ((warm > ends && !fills) || !make_room(host, warm, MP_MOST_EXPOSED)) {
         lazy = granules;
         warm = ends;
-        if (loans->defaults || !(fills || mp_length(lazy)) ||
-            !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
+        if (!(fills || mp_length(lazy)) || !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
             if (!mp_length(granules)) loans->crowded_at = loans->exposed_bytes;
@@ -88,17 +83,7 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
 
 bool mp_loans_decline(mp_host_heap *host, size_t size) {
     mp_loans *loans = &host->loans;
-    if (size > MP_MOST_EXPOSED && loans->to_decline) {
-        loans->to_decline--;
-        return true;
-    }
     return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(host, &loans->secured);
-}
-
-static void declare_default(mp_loans *loans, mp_extent *block) {
-    if (block->marks & MP_IN_DEFAULT) return;
-    block->marks |= MP_IN_DEFAULT;
-    loans->to_decline = (unsigned)mp_min((size_t)1 << 2 * mp_min(++loans->defaults, 8), MOST_DECLINED);
 }
 
 static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
@@ -120,8 +105,6 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     mp_probe probe = probe_of(block);
     unsigned written = mp_probe_live(probe), unwritten = mp_all_pieces(probe) & ~written;
     if (mp_is_nearly_all(probe, written)) mp_forecast_note_filling(&host->forecasts, block, true);
-    if (mp_length(block->loan) > MP_MOST_EXPOSED && 2 * (unsigned)__builtin_popcount(unwritten) > probe.count)
-        declare_default(loans, block);
     /* A written spot vouches for little of its piece, if the next is unwritten. */
     unsigned wanted = unwritten | unwritten << 1 | unwritten >> 1;
     /* From the top, which would be written last, and at least one piece further on each call. */

@@ -5,7 +5,7 @@
  * is seen to be written. A few MiB may be "exposed". Any more are "secured": freed lazily as they
  * are handed out, so that the kernel can later take back just the pages that are still unwritten.
  * Taking pages back is dearer than never lending them, so loans are declined while unwritten ones
- * pile up, and large ones for a while after a large one is in default. */
+ * pile up. */
 #ifndef MP_LOANS_H
 #define MP_LOANS_H
 
@@ -18,13 +18,12 @@ typedef struct mp_host_heap mp_host_heap;
 /* An extent's `marks`, for all of host/. The high byte is when its loan was made. */
 enum {
     MP_ON_LOAN = 1 << 0,
-    MP_IN_DEFAULT = 1 << 1,
-    MP_MALLOC_WOULD_MAP = 1 << 2,
-    MP_MAY_BE_SPARSE = 1 << 3, /* to be probed when it is freed */
-    MP_GUESSED_WRONG = 1 << 4, /* it looked sparse in huge pages */
-    MP_ZEROED = 1 << 5,
-    MP_HAS_CANARY = 1 << 6,
-    MP_COPIED_TO_GROW = 1 << 7,
+    MP_MALLOC_WOULD_MAP = 1 << 1,
+    MP_MAY_BE_SPARSE = 1 << 2, /* to be probed when it is freed */
+    MP_GUESSED_WRONG = 1 << 3, /* it looked sparse in huge pages */
+    MP_ZEROED = 1 << 4,
+    MP_HAS_CANARY = 1 << 5,
+    MP_COPIED_TO_GROW = 1 << 6,
 };
 
 /* All zeros is the start. */
@@ -33,7 +32,6 @@ typedef struct {
     size_t exposed_bytes, secured_bytes; /* of each list */
     size_t crowded_at;                   /* exposed bytes that left no room for a small loan, or 0 */
     size_t secured_count;                /* in both */
-    unsigned defaults, to_decline;
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
 

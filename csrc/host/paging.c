@@ -34,8 +34,8 @@ static void probe_sample(mp_paging *paging) {
     mp_extent *sample = paging->sample;
     mp_probe probe = mp_probe_of(mp_bytes_of(sample), SAMPLED_PIECES, sample->marks & MP_HAS_CANARY);
     paging->sample = NULL;
-    /* A slab, or a block this small, is written wherever malloc's would be. */
-    if (sample->requested < MP_SMALLEST_PROBED || mp_probe_live(probe) == mp_all_pieces(probe)) {
+    /* Under malloc, the headers of blocks this small would touch every page. A slab passes for one. */
+    if (sample->requested <= MP_MAP_UNIT || mp_probe_live(probe) == mp_all_pieces(probe)) {
         gain_confidence(paging);
     } else if (paging->sample_speculated) {
         sample->marks |= MP_GUESSED_WRONG;

@@ -54,7 +54,8 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
     const mp_backend *backend = heap->space.backend;
     if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
     /* The kernel can grow a block without copying only if it is all one mapping. */
-    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE && mp_may_add_segment(heap);
+    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE && mp_may_add_segment(heap) &&
+                 !mp_fits_mallocs_heap(heap, demand->size);
     /* Small loans that must be secured would split each new huge page at once. */
     bool may_be_huge = !alone && !asked->is_thin && !(host->loans.crowded_at && demand->size < 2 * MP_GRANULE);
     bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, asked->fills, mp_heap_committed(heap));

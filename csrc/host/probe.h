@@ -8,11 +8,11 @@
 
 #include "os/os.h"
 
-/* Below this, malloc's own headers would touch too many pages for sparseness to matter. */
+/* Below this, malloc's own headers would touch half the pages, so there are no loans to take back. */
 #define MP_SMALLEST_PROBED (8 * MP_KIB)
 
 typedef struct {
-    mp_range range; /* of MP_SMALLEST_PROBED or more */
+    mp_range range; /* of more than 4 KiB */
     unsigned count; /* of pieces */
     bool has_canary;
 } mp_probe;

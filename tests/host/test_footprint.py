@@ -382,3 +382,29 @@ def test_an_array_can_grow_to_fill_an_address_limit(isolated):
             headers.append(np.ones(1 << 15))
         assert grown.sum() == MIB and pool.stats().memcpy_count <= 2
     """)
+
+
+def test_unwritten_arrays_of_under_two_pages_get_no_huge_pages(isolated):
+    isolated("""
+        mempool.install()
+        filled = [np.ones(MIB, "uint8") for _ in range(8)]
+        start = resident()
+        arrays = [np.empty(8000, "uint8") for _ in range(20_000)]
+        assert resident() < start + 30 * MIB
+    """)
+
+
+def test_arrays_that_grow_once_come_to_reuse_their_pages(isolated):
+    isolated("""
+        import collections, resource
+
+        mempool.install()
+        others = collections.deque(maxlen=5)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for size in np.random.default_rng(0).integers(2 * MIB, 4 * MIB, 300):
+            array = np.ones(size, "uint8")
+            others.append(np.ones(size, "uint8"))
+            array.resize(2 * size, refcheck=False)
+            del array
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt < before + 70_000
+    """)
