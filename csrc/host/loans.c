@@ -52,6 +52,11 @@ static bool make_room(mp_host_heap *host, size_t bytes, size_t most) {
     return true;
 }
 
+/* The kernel would in time make a split huge page whole again, and so fill the holes in a loan. */
+static void keep_small(const mp_extent *block, uintptr_t address) {
+    mp_paging_set(mp_within_segment(block, mp_outer(mp_range_at(address, 0), MP_GRANULE)), false);
+}
+
 mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros) {
     mp_loans *loans = &host->loans;
     size_t warm = mp_length(range) - mp_length(mp_overlap(range, zeros));
@@ -69,6 +74,8 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
         if (!(fills || mp_length(lazy)) || !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
+            keep_small(block, lazy.start);
+            keep_small(block, lazy.end);
             if (!mp_length(granules)) loans->crowded_at = loans->exposed_bytes;
         }
         if (!mp_length(lazy) && !warm) return lazy;

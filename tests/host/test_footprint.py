@@ -408,3 +408,17 @@ def test_arrays_that_grow_once_come_to_reuse_their_pages(isolated):
             del array
         assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt < before + 70_000
     """)
+
+
+@pytest.mark.linux
+def test_the_kernel_is_not_left_to_fill_recalled_loans_with_huge_pages(isolated):
+    isolated("""
+        import re
+
+        mempool.install()
+        [np.ones(MIB // 8) for _ in range(200)]
+        kept = [np.empty(MIB // 8) for _ in range(100)]
+        mappings = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read())
+        huge = [range(int(start, 16), int(end, 16)) for start, end, flags in mappings if " hg" in flags]
+        assert mappings and sum(any(array.ctypes.data in each for each in huge) for array in kept) <= 16
+    """)
