@@ -56,7 +56,8 @@ static void fault_in(uintptr_t target, bool is_huge) {
     in_hand = mp_range_at(target, MP_GRANULE);
     pthread_mutex_lock(&busy);
     pthread_mutex_unlock(&lock);
-    (is_huge ? mp_time_huge_fault : mp_os_fault_in)(in_hand);
+    /* If we are late, the pages may be another block's by now, and faulting them would undo its loan. */
+    if (!mp_os_is_all_written(in_hand)) (is_huge ? mp_time_huge_fault : mp_os_fault_in)(in_hand);
     pthread_mutex_unlock(&busy);
     pthread_mutex_lock(&lock);
     in_hand = (mp_range){0, 0};

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/prefault.h"
 #include "testing.h"
 
 enum { GRANULES = 16 };
@@ -87,6 +88,16 @@ static void contents_survive_the_race(void) {
     }
 }
 
+static void a_late_thread_leaves_lazily_freed_pages_alone(void) {
+    mp_range pages = mp_range_at((uintptr_t)mp_os_map(GRANULES * MP_GRANULE, MP_GRANULE), GRANULES * MP_GRANULE);
+    block = memset((void *)pages.start, 1, mp_length(pages));
+    if (!mp_os_free_lazily(pages)) return;
+    EXPECT(mp_prefault_offer(pages, false, false) && mp_service_call(&mp_prefault_service));
+    usleep(100000);
+    mp_os_reclaim(pages);
+    EXPECT(count_with_memory() == 0);
+}
+
 /* Each in a process of its own, since offers are declined after what earlier ones did. */
 static void run(void (*test)(void)) {
     int status;
@@ -107,6 +118,7 @@ int main(void) {
         run(upward);
         run(downward_with_zeros);
         run(untouched_blocks_leave_no_grudge);
+        run(a_late_thread_leaves_lazily_freed_pages_alone);
     }
     run(a_reader_gains_no_memory);
     run(half_written_blocks_are_soon_left_alone);
