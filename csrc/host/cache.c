@@ -91,6 +91,24 @@ mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
     return fresh;
 }
 
+/* In `a = np.empty(n)` the new block is made before the old is freed, and written only after. Under
+ * malloc the two are never resident together, so a rise counts only if it was written by such a free. */
+static void discount_unwritten_rises(mp_heap *heap) {
+    enum { PIECES = 4 };
+    mp_host_heap *host = mp_host_of(heap);
+    size_t peak = host->peak;
+    for (mp_rise *rise = host->rises; rise < host->rises + MP_RISES; rise++) {
+        if (!rise->block) continue;
+        mp_probe probe = mp_probe_of(mp_bytes_of(rise->block), PIECES, rise->block->marks & MP_HAS_CANARY);
+        size_t pieces = probe.count - (unsigned)__builtin_popcount(mp_probe_live(probe));
+        rise->bytes = mp_min(rise->bytes, mp_length(probe.range) / probe.count * pieces);
+        size_t discount = mp_min(rise->bytes, mp_excess(host->peak, mp_host_needed(heap)));
+        host->peak -= discount;
+        if (!(rise->bytes -= discount)) rise->block = NULL;
+    }
+    if (host->peak < peak) mp_host_release(heap, over_budget(heap));
+}
+
 void mp_host_forget_peak(mp_heap *heap) {
     mp_host_heap *host = mp_host_of(heap);
     mp_space_unreserve(&heap->space, mp_is_short_of_addresses(heap) ? SMALLEST_HOLE : SIZE_MAX);
@@ -200,6 +218,8 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_host_heap *host = mp_host_of(heap);
     size_t size = block->requested;
     bool was_mapped = block->marks & MP_MALLOC_WOULD_MAP;
+    for (mp_rise *rise = host->rises; rise < host->rises + MP_RISES; rise++)
+        if (rise->block == block) rise->block = NULL;
     mp_loans_end(host, block);
     mp_end_protection(heap, block, block->range);
     mp_paging_forget(&host->paging, block);
@@ -207,6 +227,7 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     if (block->marks & MP_ZEROED && mp_thin_set_aside(heap, block)) return;
     mp_page_map_set(block->address, 0, NULL);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
+    if (was_mapped && written) discount_unwritten_rises(heap);
     if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;
         heap->needs_tending = true;

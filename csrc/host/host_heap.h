@@ -22,6 +22,14 @@
 
 #define MP_LEAST_MARGIN (2 * MP_GRANULE)
 
+/* A block that raised the peak, and has yet to be seen written. */
+typedef struct {
+    const mp_extent *block; /* NULL if there is none */
+    size_t bytes;
+} mp_rise;
+
+enum { MP_RISES = 8 };
+
 struct mp_host_heap {
     size_t spare;               /* the sum of the live blocks' */
     size_t peak;                /* of bytes needed, since idle memory last left */
@@ -32,7 +40,8 @@ struct mp_host_heap {
     size_t address_limit;       /* as it was when last asked; 0 until then */
     size_t idle_addresses_kept; /* in pieces too small to give back */
     size_t segments_kept;       /* when vacant ones were last given back */
-    unsigned stagger, canaries;
+    unsigned stagger, canaries, next_rise;
+    mp_rise rises[MP_RISES];
     mp_map_entry *spare_leaf;
     mp_malloc_model malloc_model;
     mp_placeholders placeholders;

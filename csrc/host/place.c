@@ -120,7 +120,7 @@ static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, bool fills)
 mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
-    size_t offset;
+    size_t offset, peak = host->peak;
     uint16_t site = mp_has_own_pages(heap, demand->size) && !demand->slab ? mp_call_site_for(demand->size) : 0;
     uint64_t key = mp_forecast_key(demand->size, site);
     mp_forecast last = mp_forecast_for(&host->forecasts, key);
@@ -156,6 +156,8 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
         mp_thin_watch(heap, block, last.bare_turns == 2);
     mp_host_note_need(heap);
+    if (stock == MP_WOULD_MAP && host->peak >= peak + MP_LEAST_MARGIN)
+        host->rises[host->next_rise++ % MP_RISES] = (mp_rise){block, host->peak - peak};
     return made;
 }
 

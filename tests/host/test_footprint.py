@@ -252,6 +252,11 @@ HOARDERS = {
             kept.append(make(8 * MIB))
             kept[-1][:1000] = 1
     """,
+    "rebound": """
+        for _ in range(5):
+            first, second = make(6 * MIB), make(6 * MIB)
+            first[:] = second[:] = 1
+    """,
     "many": """
         [np.ones(MIB // 8) for _ in range(200)]
         for _ in range(200):
