@@ -423,7 +423,9 @@ def test_the_kernel_is_not_left_to_fill_recalled_loans_with_huge_pages(isolated)
         mempool.install()
         [np.ones(MIB // 8) for _ in range(200)]
         kept = [np.empty(MIB // 8) for _ in range(100)]
-        mappings = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read())
-        huge = [range(int(start, 16), int(end, 16)) for start, end, flags in mappings if " hg" in flags]
-        assert mappings and sum(any(array.ctypes.data in each for each in huge) for array in kept) <= 16
+        text = open("/proc/self/smaps").read()
+        mappings = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", text)
+        huge = [range(int(a, 16), int(b, 16)) for a, b, flags in mappings if " hg" in flags]
+        advised = [array for array in kept if any(array.ctypes.data in each for each in huge)]
+        assert mappings and len(advised) <= 16
     """)
