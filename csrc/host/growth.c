@@ -83,7 +83,8 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
     mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
     bool is_rare = 2 * length >= 3 * mp_length(block->range) || !(block->marks & MP_COPIED_TO_GROW);
-    return is_rare && (mp_fits_mallocs_heap(heap, length) || mp_size_index_fit(&heap->space.cached, shape));
+    bool stays_in_heap = MP_OS_LINUX && mp_fits_mallocs_heap(heap, length);
+    return is_rare && (stays_in_heap || mp_size_index_fit(&heap->space.cached, shape));
 }
 
 bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
