@@ -20,14 +20,17 @@ size_t mp_host_release(mp_heap *heap, size_t bytes) {
 
 /* ---- Keeping to the peak ---- */
 
-/* What malloc would have kept is always allowed. */
 size_t mp_host_margin(const mp_heap *heap) {
-    const mp_host_heap *host = mp_host_of(heap);
-    return mp_max(MP_LEAST_MARGIN + mp_max(host->extra_margin, mp_host_lookahead(heap)), host->malloc_model.written_bytes);
+    return MP_LEAST_MARGIN + mp_max(mp_host_of(heap)->extra_margin, mp_host_lookahead(heap));
+}
+
+/* What malloc would have kept is always allowed. */
+size_t mp_host_allowance(const mp_heap *heap) {
+    return mp_max(mp_host_margin(heap), mp_host_of(heap)->malloc_model.written_bytes);
 }
 
 static size_t over_budget(const mp_heap *heap) {
-    return mp_excess(mp_host_needed(heap) + mp_heap_cached(heap), mp_host_of(heap)->peak + mp_host_margin(heap));
+    return mp_excess(mp_host_needed(heap) + mp_heap_cached(heap), mp_host_of(heap)->peak + mp_host_allowance(heap));
 }
 
 /* Moves up to `bytes` of idle granules to the start of `fresh`, and returns what stays fresh. */
@@ -184,23 +187,36 @@ static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *
     return kept;
 }
 
+/* For how many freed bytes a probe of this block would speak, or 0 if it is to have none. */
+static size_t bytes_in_question(mp_heap *heap, const mp_extent *block, mp_range used) {
+    mp_host_heap *host = mp_host_of(heap);
+    if (!(block->marks & MP_MAY_BE_SPARSE) || mp_length(used) < MP_SMALLEST_PROBED) return 0;
+    if (mp_has_own_pages(heap, block->requested)) return mp_length(used);
+    size_t bytes = host->unprobed += mp_length(used);
+    if (bytes < MP_PROBE_SPACING) return 0;
+    host->unprobed = 0;
+    return bytes;
+}
+
 size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, mp_range used) {
     mp_host_heap *host = mp_host_of(heap);
     mp_range range = extent->range, kept = range;
-    size_t spare = extent->spare;
+    size_t in_question = extent->is_sparse ? 0 : bytes_in_question(heap, block, used);
     if (extent->is_sparse) kept.end = kept.start;
-    else if (block->marks & MP_MAY_BE_SPARSE && mp_length(used) >= MP_SMALLEST_PROBED)
-        kept = examine(host, extent, block, used);
+    else if (in_question) kept = examine(host, extent, block, used);
     /* Pages that were never written did not count toward the process's peak. */
-    host->peak = mp_excess(host->peak, mp_excess(range.end - kept.end, spare));
-    host->spare -= spare;
+    size_t like_blocks = in_question ? in_question / mp_length(used) : 1;
+    host->peak = mp_excess(host->peak, like_blocks * mp_excess(range.end - kept.end, extent->spare));
+    host->spare -= extent->spare;
     mp_revoke_canary(heap, extent);
     extent->stream = 0;
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end) {
-        mp_range pages = mp_overlap(mp_outer((mp_range){kept.end, range.end}, heap->space.backend->page_size),
-                                    mp_space_pages_in(&heap->space, cached));
+        /* The others that a bare sample speaks for mostly lie next to it. */
+        size_t reach = mp_length(kept) ? 0 : mp_excess(in_question, mp_length(used));
+        mp_range bare = mp_outer((mp_range){kept.end - reach, range.end + reach}, heap->space.backend->page_size);
+        mp_range pages = mp_overlap(bare, mp_space_pages_in(&heap->space, cached));
         if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));

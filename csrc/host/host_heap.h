@@ -36,6 +36,7 @@ struct mp_host_heap {
     size_t unpaid_rise;         /* of the peak, since way was last made for it */
     size_t owed_by_malloc;      /* for earlier rises */
     size_t extra_margin;        /* earned by a loop that needs it */
+    size_t unprobed;            /* small blocks freed since one was probed */
     size_t moved_granules;      /* an estimate of those that are still mappings of their own */
     size_t address_limit;       /* as it was when last asked; 0 until then */
     size_t idle_addresses_kept; /* in pieces too small to give back */
@@ -155,6 +156,7 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
 mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move);
 size_t mp_host_release(mp_heap *heap, size_t bytes); /* oldest first; returns how much */
 size_t mp_host_margin(const mp_heap *heap);
+size_t mp_host_allowance(const mp_heap *heap);
 /* Gives back unused addresses, and takes the present for the peak. */
 void mp_host_forget_peak(mp_heap *heap);
 void mp_host_trim(mp_heap *heap, bool addresses_too);

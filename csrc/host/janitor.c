@@ -61,7 +61,7 @@ static void sweep(mp_pool *pool) {
     pool->slabs.epoch++;
     size_t cached = mp_heap_cached(heap), idle = mp_min(host->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */
-    if (idle < cached) idle = mp_excess(idle, mp_host_margin(heap));
+    if (idle < cached) idle = mp_excess(idle, mp_host_allowance(heap));
     if (idle) {
         mp_host_forget_peak(heap);
         host->peak -= idle;

@@ -33,7 +33,8 @@ void mp_loans_end(mp_host_heap *host, mp_extent *block) {
 }
 
 /* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
-static bool close_oldest(mp_host_heap *host, mp_list *list) {
+static bool close_oldest(mp_host_heap *host, mp_list *list, size_t asked) {
+    if ((host->loans.until_probe = mp_excess(host->loans.until_probe, asked))) return false;
     mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
     if (is_filled(oldest)) {
         mp_forecast_note_filling(&host->forecasts, oldest, true);
@@ -42,13 +43,14 @@ static bool close_oldest(mp_host_heap *host, mp_list *list) {
     }
     mp_list_remove(list, &oldest->in_loans);
     mp_list_append(list, &oldest->in_loans);
+    host->loans.until_probe = MP_PROBE_SPACING;
     return false;
 }
 
 static bool make_room(mp_host_heap *host, size_t bytes, size_t most) {
     if (bytes > most) return false;
     while (host->loans.exposed_bytes + bytes > most)
-        if (!close_oldest(host, &host->loans.exposed)) return false;
+        if (!close_oldest(host, &host->loans.exposed, bytes)) return false;
     return true;
 }
 
@@ -90,7 +92,7 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
 
 bool mp_loans_decline(mp_host_heap *host, size_t size) {
     mp_loans *loans = &host->loans;
-    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(host, &loans->secured);
+    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(host, &loans->secured, size);
 }
 
 static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {

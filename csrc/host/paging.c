@@ -5,7 +5,6 @@
 #include "host/probe.h"
 
 #define NUMPY_HUGE_SIZE (4 * MP_MIB)  /* NumPy asks for huge pages from here up */
-#define SAMPLE_SPACING (256 * MP_KIB) /* a sample costs a system call */
 #define SMALL_PAGES_NS 2500000L       /* a granule of them takes 1 to 4 ms on such a machine */
 #define MOST_CREDIT_NS 100000000L     /* so that a few slow faults pause nothing */
 
@@ -94,7 +93,7 @@ bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *dema
     if (!mp_paging_allows_huge(demand)) return false;
     paging->growth_since_sample += mp_length(fresh);
     /* Probing pages that are expected to stay untouched is a fault each, and would change nothing. */
-    if (paging->growth_since_sample >= SAMPLE_SPACING && (speculated || !block->spare)) {
+    if (paging->growth_since_sample >= MP_PROBE_SPACING && (speculated || !block->spare)) {
         paging->growth_since_sample = 0;
         paging->sample = block;
         paging->sample_speculated = speculated;

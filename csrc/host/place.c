@@ -91,7 +91,7 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
 static mp_block place(mp_heap *heap, const request *asked, const mp_demand *demand, bool cold) {
     mp_shape shape = asked->shape;
     mp_extent *cached = mp_size_index_fit(&heap->space.cached, shape);
-    if (!cached) return take_vacant(heap, asked, demand, !cold);
+    if (!cached || (cold && !mp_has_own_pages(heap, demand->size))) return take_vacant(heap, asked, demand, !cold);
     mp_extent *roomiest = mp_size_index_largest(&heap->space.cached);
     if (demand->grown && mp_has_own_pages(heap, demand->size) &&
         mp_place(shape, roomiest->range.start).end <= roomiest->range.end)
@@ -109,7 +109,7 @@ static mp_block place(mp_heap *heap, const request *asked, const mp_demand *dema
 /* For a block that malloc would have given untouched pages. */
 static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, bool fills) {
     mp_host_heap *host = mp_host_of(heap);
-    if (!mp_has_own_pages(heap, demand->size)) return false;
+    if (!mp_has_own_pages(heap, demand->size)) return mp_loans_decline(host, demand->size);
     /* Room to spare must cost nothing, and warm pages that are too many to expose could not be recalled. */
     if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */

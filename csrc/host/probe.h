@@ -10,6 +10,8 @@
 
 /* Below this, malloc's own headers would touch half the pages, so there are no loans to take back. */
 #define MP_SMALLEST_PROBED (8 * MP_KIB)
+/* A probe's system calls cost more than making a small block does, so there is one for this many bytes. */
+#define MP_PROBE_SPACING (256 * MP_KIB)
 
 typedef struct {
     mp_range range; /* of more than 4 KiB */

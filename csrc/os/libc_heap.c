@@ -6,10 +6,15 @@
 
 #ifdef __GLIBC__
 
-#define PLACEHOLDER_SIZE (120 * MP_KIB) /* from 128 KiB, malloc might map it */
 #define STINT_NS 4000000L
 
-enum { MOST_MISSES = 32 };
+enum { MOST_MISSES = 32, MOST_HELD = 16384 /* which are freed in a few milliseconds */ };
+
+/* Each miss makes the next one a step smaller, so that a gap of any size is mostly filled by one.
+ * From 128 KiB, malloc might map it. */
+#define LARGEST (120 * MP_KIB)
+#define STEP (8 * MP_KIB)
+enum { SIZES = 14, RESTART_AFTER = 256 };
 
 /* Not `malloc`, which may be ours. */
 extern void *__libc_malloc(size_t size);
@@ -18,14 +23,14 @@ extern void __libc_free(void *block);
 void mp_os_show_malloc(size_t size) { __libc_free(__libc_malloc(size)); }
 
 /* Returns whether malloc came up with resident memory. */
-static bool add_one(mp_placeholders *held) {
-    char *block = __libc_malloc(PLACEHOLDER_SIZE);
+static bool add_one(mp_placeholders *held, size_t size) {
+    char *block = __libc_malloc(size);
     if (!block) return false;
     *(void **)block = held->first;
     held->first = block;
+    held->count++;
     held->is_recent = true;
-    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + PLACEHOLDER_SIZE},
-                              mp_os_page_size());
+    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + size}, mp_os_page_size());
     if (!mp_length(pages)) return false;
     size_t faults = mp_os_thread_faults();
     *(volatile char *)(pages.end - 1) = 0;
@@ -35,10 +40,14 @@ static bool add_one(mp_placeholders *held) {
 
 size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
     for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
-        if (add_one(held)) {
-            bytes = mp_excess(bytes, PLACEHOLDER_SIZE);
-            held->misses = 0;
-        } else if (++held->misses > MOST_MISSES) {
+        size_t size = LARGEST - held->misses % SIZES * STEP;
+        if (add_one(held, size)) {
+            bytes = mp_excess(bytes, size);
+            held->misses = held->count % RESTART_AFTER == 0 ? 0 : held->misses % SIZES;
+        } else {
+            held->misses++;
+        }
+        if (held->misses > MOST_MISSES || held->count == MOST_HELD) {
             mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
             return 0;
         }
@@ -52,6 +61,7 @@ void mp_placeholders_drop(mp_placeholders *held) {
         __libc_free(block);
     }
     held->first = NULL;
+    held->count = 0;
 }
 
 #else
