@@ -36,6 +36,7 @@ static void probe_sample(mp_paging *paging) {
     /* Under malloc, the headers of blocks this small would touch every page. A slab passes for one. */
     if (sample->requested <= MP_MAP_UNIT || mp_probe_live(probe) == mp_all_pieces(probe)) {
         gain_confidence(paging);
+        mp_forecast_note_filling(&mp_host_of(sample->heap)->forecasts, sample, true);
     } else if (paging->sample_speculated) {
         sample->marks |= MP_GUESSED_WRONG;
         paging->confidence -= penalty(paging);

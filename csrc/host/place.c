@@ -65,7 +65,8 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
     if (heap->space.reserved != reserved) host->address_limit = backend->address_limit(backend);
     if (!site.vacant) return (mp_block){0};
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
-    bool is_eager = speculate && demand->size <= MOST_EAGER && mp_paging_is_sure(&host->paging) && !asked->unwritten;
+    bool is_eager = speculate && demand->size <= (asked->fills ? MOST_EAGER : 2 * MP_GRANULE) &&
+                    mp_paging_is_sure(&host->paging) && !asked->unwritten;
     if (is_eager && mp_length(fresh) == MP_GRANULE)
         fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap), mp_round_down(site.vacant->range.end, MP_GRANULE)));
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};

@@ -87,18 +87,17 @@ static bool follow(job *followed) {
         mp_paging_set(remainder_of(followed), followed->is_huge = !followed->is_huge);
     if (!followed->watched) { /* One granule proves too little for faulting. */
         followed->watched = 1;
-        if (!followed->has_second_core || mp_length(followed->granules) / MP_GRANULE <= 2 + LEAD) *followed = (job){0};
         return true;
     }
     size_t count = mp_length(followed->granules) / MP_GRANULE, ahead = followed->watched + LEAD;
     uintptr_t target = granule(followed, ahead);
-    bool is_huge = followed->is_huge;
+    bool is_huge = followed->is_huge, helps = followed->has_second_core;
     /* A job is followed to its end, which alone shows that nothing was wasted. */
     if ((followed->watched += 2) >= count) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
-    if (ahead + 1 < count) fault_in(target, is_huge);
+    if (helps && ahead + 1 < count) fault_in(target, is_huge);
     return true;
 }
 
@@ -145,14 +144,13 @@ bool mp_prefault_eagerly(mp_range granules, bool is_huge) {
 }
 
 bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose) {
-    bool may_become_huge = may_choose && !is_huge;
     mp_range granules = mp_inner(fresh, MP_GRANULE);
-    if (mp_length(granules) / MP_GRANULE <= (may_become_huge ? 2 : 2 + LEAD)) return false;
+    if (mp_length(granules) / MP_GRANULE <= 2 + LEAD) return false;
     bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
     pthread_mutex_lock(&lock);
     if (offers_to_decline) {
         offers_to_decline--;
-    } else if (mp_os_now_ns() >= resting_until && (has_second_core || may_become_huge)) {
+    } else if (mp_os_now_ns() >= resting_until && (has_second_core || (may_choose && !is_huge))) {
         add((job){granules, .is_huge = is_huge, .may_choose = may_choose, .has_second_core = has_second_core});
         accepted = true;
     }
