@@ -172,6 +172,8 @@ static mp_range written_part(mp_host_heap *host, mp_extent *extent, mp_range use
 }
 
 static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *block, mp_range used) {
+    /* A neighbour makes a shared page resident. */
+    if (!mp_has_own_pages(block->heap, block->requested)) used = mp_inner(used, 4096);
     mp_unpoison(used.start, mp_length(used));
     /* A block too small for a huge page of its own is resident, whatever it holds, if probing it is
      * no fault. Zeros are not worth keeping for that: they would only be read through again. */
@@ -213,11 +215,11 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end) {
-        /* The others that a bare sample speaks for mostly lie next to it. */
-        size_t reach = mp_length(kept) ? 0 : mp_excess(in_question, mp_length(used));
-        mp_range bare = mp_outer((mp_range){kept.end - reach, range.end + reach}, heap->space.backend->page_size);
-        mp_range pages = mp_overlap(bare, mp_space_pages_in(&heap->space, cached));
+        mp_range pages = mp_overlap(mp_outer((mp_range){kept.end, range.end}, heap->space.backend->page_size),
+                                    mp_space_pages_in(&heap->space, cached));
         if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
+        /* The others were cached whole, and later owners will fill them. */
+        if (like_blocks > 1) mp_host_release(heap, over_budget(heap));
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_host_release(heap, surplus);

@@ -34,7 +34,8 @@ void mp_loans_end(mp_host_heap *host, mp_extent *block) {
 
 /* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
 static bool close_oldest(mp_host_heap *host, mp_list *list, size_t asked) {
-    if ((host->loans.until_probe = mp_excess(host->loans.until_probe, asked))) return false;
+    size_t *until_probe = &host->loans.until_probe[list == &host->loans.secured];
+    if ((*until_probe = mp_excess(*until_probe, asked))) return false;
     mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
     if (is_filled(oldest)) {
         mp_forecast_note_filling(&host->forecasts, oldest, true);
@@ -43,7 +44,7 @@ static bool close_oldest(mp_host_heap *host, mp_list *list, size_t asked) {
     }
     mp_list_remove(list, &oldest->in_loans);
     mp_list_append(list, &oldest->in_loans);
-    host->loans.until_probe = MP_PROBE_SPACING;
+    *until_probe = MP_PROBE_SPACING;
     return false;
 }
 
@@ -125,9 +126,12 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     recall->count = 0;
     for (unsigned first = 0, end; first < probe.count; first = end + 1) {
         for (end = first; end < probe.count && wanted >> end & 1;) end++;
-        mp_range pages = mp_inner((mp_range){mp_piece_start(probe, first), mp_piece_start(probe, end)}, unit);
+        /* Both ends round up, so that nothing is left between one call's run and the next's. */
+        mp_range pages = {mp_round_up(mp_piece_start(probe, first), unit),
+                          mp_min(mp_round_up(mp_piece_start(probe, end), unit), mp_round_down(block->loan.end, unit))};
         if (mp_length(pages)) recall->runs[recall->count++] = pages;
     }
+    if (recall->count) block->marks |= MP_MAY_BE_SPARSE;
     if (bottom) return true;
     if (block->exposed && unwritten) {
         block->is_secured = false;

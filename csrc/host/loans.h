@@ -31,7 +31,7 @@ typedef struct {
     mp_list exposed, secured; /* oldest first; a loan that is both is in the first */
     size_t exposed_bytes, secured_bytes; /* of each list */
     size_t crowded_at;                   /* exposed bytes that left no room for a small loan, or 0 */
-    size_t until_probe;                  /* bytes to be asked for, since one was found unwritten */
+    size_t until_probe[2];               /* bytes to be asked for, once a list's oldest is found unwritten */
     size_t secured_count;                /* in both */
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;

@@ -14,7 +14,7 @@
 #define MP_PROBE_SPACING (256 * MP_KIB)
 
 typedef struct {
-    mp_range range; /* of more than 4 KiB */
+    mp_range range; /* of more than 4 KiB, or a whole page */
     unsigned count; /* of pieces */
     bool has_canary;
 } mp_probe;
