@@ -6,7 +6,7 @@
 #define MOST_PILED_UP (16 * MP_MIB)
 
 static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
-    return block->exposed ? &loans->exposed : &loans->secured;
+    return !block->exposed ? &loans->secured : block->marks & MP_OVERDUE ? &loans->overdue : &loans->exposed;
 }
 
 static void close_loan(mp_loans *loans, mp_extent *block) {
@@ -15,7 +15,7 @@ static void close_loan(mp_loans *loans, mp_extent *block) {
     if (loans->exposed_bytes < loans->crowded_at) loans->crowded_at = 0;
     if (!block->exposed) loans->secured_bytes -= mp_length(block->loan);
     loans->secured_count -= block->is_secured;
-    block->marks &= 0xFF & ~MP_ON_LOAN;
+    block->marks &= 0xFF & ~(MP_ON_LOAN | MP_OVERDUE);
     block->exposed = block->pieces_recalled = 0;
     block->is_secured = false;
 }
@@ -32,10 +32,8 @@ void mp_loans_end(mp_host_heap *host, mp_extent *block) {
     if (block->marks & MP_ON_LOAN) close_loan(loans, block);
 }
 
-/* Closes a list's oldest loan if it has been written, and otherwise sends it to the back. */
-static bool close_oldest(mp_host_heap *host, mp_list *list, size_t asked) {
-    size_t *until_probe = &host->loans.until_probe[list == &host->loans.secured];
-    if ((*until_probe = mp_excess(*until_probe, asked))) return false;
+/* Closes a list's oldest loan if it has been written, and otherwise makes it the last of the overdue. */
+static bool close_oldest(mp_host_heap *host, mp_list *list) {
     mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
     if (is_filled(oldest)) {
         mp_forecast_note_filling(&host->forecasts, oldest, true);
@@ -43,15 +41,27 @@ static bool close_oldest(mp_host_heap *host, mp_list *list, size_t asked) {
         return true;
     }
     mp_list_remove(list, &oldest->in_loans);
-    mp_list_append(list, &oldest->in_loans);
-    *until_probe = MP_PROBE_SPACING;
+    oldest->marks |= MP_OVERDUE;
+    mp_list_append(list_of(&host->loans, oldest), &oldest->in_loans);
     return false;
 }
 
+/* The same, for a list whose loans come round again. After a run of failures, small requests share a probe. */
+static bool try_again(mp_host_heap *host, mp_list *list, size_t asked) {
+    size_t *refused = &host->loans.refused_bytes[list == &host->loans.secured];
+    *refused += asked;
+    if (*refused > MP_PROBE_SPACING && *refused % MP_PROBE_SPACING >= asked) return false;
+    if (close_oldest(host, list)) *refused = 0;
+    return !*refused;
+}
+
 static bool make_room(mp_host_heap *host, size_t bytes, size_t most) {
+    mp_loans *loans = &host->loans;
     if (bytes > most) return false;
-    while (host->loans.exposed_bytes + bytes > most)
-        if (!close_oldest(host, &host->loans.exposed, bytes)) return false;
+    while (loans->exposed_bytes + bytes > most) {
+        if (loans->exposed.first) close_oldest(host, &loans->exposed);
+        else if (!try_again(host, &loans->overdue, bytes)) return false;
+    }
     return true;
 }
 
@@ -93,13 +103,13 @@ mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_
 
 bool mp_loans_decline(mp_host_heap *host, size_t size) {
     mp_loans *loans = &host->loans;
-    return loans->secured_bytes > MOST_PILED_UP + size && !close_oldest(host, &loans->secured, size);
+    return loans->secured_bytes > MOST_PILED_UP + size && !try_again(host, &loans->secured, size);
 }
 
 static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
     if (!loans->secured_count) return NULL;
-    mp_list *lists[] = {&loans->secured, &loans->exposed};
-    for (int list = 0; list < 2; list++) {
+    mp_list *lists[] = {&loans->secured, &loans->overdue, &loans->exposed};
+    for (int list = 0; list < 3; list++) {
         MP_FOR_EACH(mp_extent, block, lists[list], in_loans) {
             if (block->is_secured && (uint8_t)(loans->now - (block->marks >> 8)) >= least_age) return block;
             if (lists[list] == &loans->secured) break; /* the rest are younger, or will come round */

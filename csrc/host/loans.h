@@ -24,15 +24,17 @@ enum {
     MP_ZEROED = 1 << 4,
     MP_HAS_CANARY = 1 << 5,
     MP_COPIED_TO_GROW = 1 << 6,
+    MP_OVERDUE = 1 << 7, /* its loan has been found unwritten */
 };
 
 /* All zeros is the start. */
 typedef struct {
-    mp_list exposed, secured; /* oldest first; a loan that is both is in the first */
-    size_t exposed_bytes, secured_bytes; /* of each list */
+    /* Oldest first. A loan with any part exposed is in one of the first two, and counts as exposed. */
+    mp_list exposed, overdue, secured;
+    size_t exposed_bytes, secured_bytes;
     size_t crowded_at;                   /* exposed bytes that left no room for a small loan, or 0 */
-    size_t until_probe[2];               /* bytes to be asked for, once a list's oldest is found unwritten */
-    size_t secured_count;                /* in both */
+    size_t refused_bytes[2];             /* since an overdue loan, and a secured one, was last closed */
+    size_t secured_count;                /* in all three */
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
 
