@@ -73,6 +73,7 @@ MP_HIDDEN void mp_shed_slabs(mp_pool *pool, size_t bytes);
 
 static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
     block taken = {0};
+    size_t committed = mp_heap_committed(&pool->heap);
     if (demand->size <= MP_SMALL_MAX && demand->alignment == MP_ALIGNMENT && !demand->native &&
         pool->heap.policy->is_local) {
         unsigned units = mp_units_for(demand->size);
@@ -86,7 +87,7 @@ static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
     } else if ((taken.made = pool->heap.policy->take(&pool->heap, demand)).extent) {
         taken.address = taken.made.extent->address;
         if (demand->native) pool->native_bytes += mp_length(taken.made.extent->range);
-        if (!taken.made.reused) mp_shed_slabs(pool, mp_length(taken.made.fresh));
+        if (!taken.made.reused) mp_shed_slabs(pool, mp_excess(mp_heap_committed(&pool->heap), committed));
     }
     if (MP_LIKELY(taken.address)) set_size(&taken, demand->size);
     return taken;

@@ -208,18 +208,22 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     else if (in_question) kept = examine(host, extent, block, used);
     /* Pages that were never written did not count toward the process's peak. */
     size_t like_blocks = in_question ? in_question / mp_length(used) : 1;
-    host->peak = mp_excess(host->peak, like_blocks * mp_excess(range.end - kept.end, extent->spare));
+    size_t unwritten = like_blocks * mp_excess(range.end - kept.end, extent->spare);
+    host->peak = mp_excess(host->peak, unwritten);
+    host->recent_peak = mp_excess(host->recent_peak, unwritten);
     host->spare -= extent->spare;
     mp_revoke_canary(heap, extent);
     extent->stream = 0;
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end) {
-        mp_range pages = mp_overlap(mp_outer((mp_range){kept.end, range.end}, heap->space.backend->page_size),
-                                    mp_space_pages_in(&heap->space, cached));
+        /* Those that a sample speaks for mostly lie next to it. Later owners would fill any others. */
+        size_t reach = (like_blocks - 1) * mp_length(range);
+        if (reach) kept.end = kept.start;
+        mp_range gone = mp_outer((mp_range){kept.end - reach, range.end + reach}, heap->space.backend->page_size);
+        mp_range pages = mp_overlap(gone, mp_space_pages_in(&heap->space, cached));
         if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
-        /* The others were cached whole, and later owners will fill them. */
-        if (like_blocks > 1) mp_host_release(heap, over_budget(heap));
+        if (reach) mp_host_release(heap, over_budget(heap));
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_host_release(heap, surplus);

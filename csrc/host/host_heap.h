@@ -60,6 +60,7 @@ struct mp_host_heap {
     size_t recent_peak;   /* of bytes needed, since it last looked */
     size_t least_cached;  /* since it last swept: this much was never needed */
     size_t resident_need; /* the most that the process would have held had this pool cached nothing */
+    size_t most_others;   /* of the process's bytes that are not this pool's, over the same time */
     size_t to_release;
     unsigned looks_owed; /* at thin blocks */
 };

@@ -13,6 +13,7 @@
 #define STINT_NS 1000000L
 #define REST_NS 100000L
 #define PRESSURE_MARGIN (4 * MP_MIB)
+#define MOST_GROWTH (24 * MP_MIB) /* that small blocks can fault in during a tick */
 /* A thread makes malloc take locks, so a program with no arrays and few blocks goes without. */
 #define MOST_UNWATCHED (4 * MP_MIB)
 
@@ -43,13 +44,17 @@ void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
     mp_unlock(pool);
 }
 
-/* The rule of the peak, for the whole process: when other memory grows, the cache makes way. */
+/* The rule of the peak, for the whole process: when other memory grows, the cache makes way, for as
+ * much again by the next tick. */
 static void relieve_pressure(mp_heap *heap, size_t resident) {
     mp_host_heap *host = mp_host_of(heap);
-    size_t need = mp_excess(resident + host->recent_peak, mp_host_needed(heap) + mp_heap_cached(heap));
+    size_t others = mp_excess(resident, mp_host_needed(heap) + mp_heap_cached(heap));
+    size_t growth = host->resident_need ? mp_min(mp_excess(others, host->most_others), MOST_GROWTH) : 0;
+    host->most_others = mp_max(others, host->resident_need ? host->most_others : 0);
+    size_t need = mp_excess(resident + mp_excess(host->recent_peak, mp_host_needed(heap)), mp_heap_cached(heap));
     host->resident_need = mp_max(host->resident_need, need);
     host->recent_peak = mp_host_needed(heap);
-    size_t surplus = mp_excess(resident, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
+    size_t surplus = mp_excess(resident + growth, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
     host->to_release = mp_max(host->to_release, surplus);
 }
 

@@ -141,7 +141,10 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
                           mp_min(mp_round_up(mp_piece_start(probe, end), unit), mp_round_down(block->loan.end, unit))};
         if (mp_length(pages)) recall->runs[recall->count++] = pages;
     }
-    if (recall->count) block->marks |= MP_MAY_BE_SPARSE;
+    if (recall->count) {
+        block->marks |= MP_MAY_BE_SPARSE;
+        block->is_coarse = false;
+    }
     if (bottom) return true;
     if (block->exposed && unwritten) {
         block->is_secured = false;

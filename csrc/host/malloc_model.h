@@ -14,6 +14,7 @@
 
 #define MP_LEAST_THRESHOLD (128 * MP_KIB)
 #define MP_MOST_THRESHOLD (32 * MP_MIB)
+#define MP_TOP_PAD (128 * MP_KIB) /* by which the heap outgrows its blocks */
 
 /* All zeros is the start. */
 typedef struct {
@@ -52,7 +53,7 @@ static inline bool mp_model_free(mp_malloc_model *model, size_t size, bool was_m
     }
     model->free_bytes += size;
     model->written_bytes += mp_min(written, size);
-    if (model->free_bytes >= 2 * mp_malloc_threshold(model)) model->free_bytes = model->written_bytes = 0;
+    if (model->free_bytes + MP_TOP_PAD >= 2 * mp_malloc_threshold(model)) model->free_bytes = model->written_bytes = 0;
     return false;
 }
 
