@@ -20,7 +20,8 @@ typedef struct {
     mp_extent *extent; /* NULL on failure */
     mp_range fresh;    /* a part that is known to read as zero */
     bool reused;       /* it took no new memory */
-    bool gets_canary;  /* the rest are the host's, for `prepare` */
+    bool is_huge;      /* the rest are the host's */
+    bool gets_canary, gets_cleared;
     mp_range lazy;
     uintptr_t huge_page_to_time;
 } mp_block;

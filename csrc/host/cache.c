@@ -68,12 +68,8 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
 static void make_way(mp_host_heap *host) {
     if (host->unpaid_rise < MP_LEAST_MARGIN) return;
     host->owed_by_malloc = mp_placeholders_add(&host->placeholders, host->owed_by_malloc + host->unpaid_rise);
-    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);) {
-        for (const mp_range *run = recall.runs; run < recall.runs + recall.count; run++) {
-            mp_os_reclaim(*run);
-            host->unpaid_rise = mp_excess(host->unpaid_rise, mp_length(*run));
-        }
-    }
+    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);)
+        host->unpaid_rise = mp_excess(host->unpaid_rise, mp_loans_reclaim(&recall));
     host->unpaid_rise = 0;
 }
 
@@ -218,7 +214,7 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end) {
         /* Those that a sample speaks for mostly lie next to it. Later owners would fill any others. */
-        size_t reach = (like_blocks - 1) * mp_length(range);
+        size_t reach = in_question > mp_length(used) ? in_question : 0;
         if (reach) kept.end = kept.start;
         mp_range gone = mp_outer((mp_range){kept.end - reach, range.end + reach}, heap->space.backend->page_size);
         mp_range pages = mp_overlap(gone, mp_space_pages_in(&heap->space, cached));

@@ -20,7 +20,7 @@ enum {
     MP_MOST_DEBT = 16384,    /* faults that last about a tick of the janitor's, which thin.h needs */
 };
 
-typedef enum { MP_UNSEEN, MP_FILLED, MP_UNFILLED } mp_filling;
+typedef enum { MP_UNSEEN, MP_FILLED, MP_UNFILLED, MP_KEPT_BARE /* until its loan was recalled */ } mp_filling;
 
 typedef struct {
     uint64_t key;

@@ -18,9 +18,10 @@ static uint64_t (*_Atomic call_site_reader)(void); /* sequentially consistent, w
 
 void mp_host_set_call_site_reader(uint64_t (*reader)(void)) { call_site_reader = reader; }
 
-/* The depth of the stack tells most paths through C code apart. */
+/* The depth of the stack tells most paths through C code apart. A thread's descriptor is at the base
+ * of its stack, so workers that run the same code agree. */
 uint64_t mp_host_call_site(void) {
-    return (uintptr_t)__builtin_frame_address(0) + (call_site_reader ? call_site_reader() : 0);
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)pthread_self() + (call_site_reader ? call_site_reader() : 0);
 }
 
 /* ---- The back end ---- */

@@ -129,10 +129,7 @@ static void visit_pools(round_of_pools *round) {
         mp_unlock(pool);
     }
     pthread_mutex_unlock(&mp_registry_lock);
-    /* In slices, since the program cannot map anything during one. */
-    for (const mp_range *run = round->recall.runs; run < round->recall.runs + round->recall.count; run++)
-        for (uintptr_t at = run->start; at < run->end; at = mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE)
-            mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
+    mp_loans_reclaim(&round->recall);
 }
 
 static void work(void) {

@@ -2,6 +2,7 @@
 
 #include "host/host_heap.h"
 #include "host/probe.h"
+#include "os/bytes.h"
 
 #define MOST_PILED_UP (16 * MP_MIB)
 
@@ -70,9 +71,9 @@ static void keep_small(const mp_extent *block, uintptr_t address) {
     mp_paging_set(mp_within_segment(block, mp_outer(mp_range_at(address, 0), MP_GRANULE)), false);
 }
 
-mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros) {
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros, bool lends_zeros) {
     mp_loans *loans = &host->loans;
-    size_t warm = mp_length(range) - mp_length(mp_overlap(range, zeros));
+    size_t warm = mp_length(range) - (lends_zeros ? 0 : mp_length(mp_overlap(range, zeros)));
     mp_range lazy = {0, 0};
     if (warm < MP_SMALLEST_PROBED) return lazy;
     block->loan = range;
@@ -125,6 +126,7 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     mp_probe probe = probe_of(block);
     unsigned written = mp_probe_live(probe), unwritten = mp_all_pieces(probe) & ~written;
     if (mp_is_nearly_all(probe, written)) mp_forecast_note_filling(&host->forecasts, block, true);
+    else if (4u * __builtin_popcount(written) <= probe.count) host->forecasts.by_site[block->call_site] = MP_KEPT_BARE;
     /* A written spot vouches for little of its piece, if the next is unwritten. */
     unsigned wanted = unwritten | unwritten << 1 | unwritten >> 1;
     /* From the top, which would be written last, and at least one piece further on each call. */
@@ -133,7 +135,7 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     wanted &= (1u << top) - (1u << bottom);
     block->pieces_recalled = (uint8_t)(probe.count - bottom);
     size_t unit = block->exposed ? MP_GRANULE : mp_os_page_size();
-    recall->count = 0;
+    *recall = (mp_recall){.splits = block->is_native};
     for (unsigned first = 0, end; first < probe.count; first = end + 1) {
         for (end = first; end < probe.count && wanted >> end & 1;) end++;
         /* Both ends round up, so that nothing is left between one call's run and the next's. */
@@ -153,4 +155,30 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
         close_loan(loans, block);
     }
     return true;
+}
+
+/* Reading untouched memory would cost it its huge pages on older kernels, so this gives up early. */
+static void split_if_thinly_written(mp_range granules) {
+    size_t credit = 1;
+    for (uintptr_t at = granules.start; at < granules.end && credit; at += MP_GRANULE) {
+        char copy[512];
+        size_t faults = mp_os_thread_faults();
+        if (!mp_os_peek(copy, &(uintptr_t){at + MP_GRANULE / 3}, 1, sizeof copy)) return;
+        bool is_resident = faults == mp_os_thread_faults();
+        credit += is_resident ? 1 : -1;
+        if (!is_resident || !mp_is_filled_with(copy, sizeof copy, 0)) continue;
+        mp_paging_set(mp_range_at(at, MP_GRANULE), false);
+        mp_os_reclaim(mp_range_at(at, mp_os_page_size()));
+    }
+}
+
+size_t mp_loans_reclaim(const mp_recall *recall) {
+    size_t bytes = 0;
+    for (const mp_range *run = recall->runs; run < recall->runs + recall->count; bytes += mp_length(*run++)) {
+        /* In slices, since the program cannot map anything during one. */
+        for (uintptr_t at = run->start; at < run->end; at = mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE)
+            mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
+        if (recall->splits) split_if_thinly_written(mp_inner(*run, MP_GRANULE));
+    }
+    return bytes;
 }

@@ -5,7 +5,11 @@
  * is seen to be written. A few MiB may be "exposed". Any more are "secured": freed lazily as they
  * are handed out, so that the kernel can later take back just the pages that are still unwritten.
  * Taking pages back is dearer than never lending them, so loans are declined while unwritten ones
- * pile up. */
+ * pile up.
+ *
+ * One write keeps a whole huge page, where malloc would have given small ones. So a large native
+ * block from a site that is not known to fill them is lent only zeros, and if huge pages outlast
+ * its recall they are split, at which the kernel drops the zeros. */
 #ifndef MP_LOANS_H
 #define MP_LOANS_H
 
@@ -38,20 +42,22 @@ typedef struct {
     uint8_t now; /* whoever keeps time advances this */
 } mp_loans;
 
-/* Lends `range` of a block, of which `zeros` is not resident. Returns the pages that must be freed
- * lazily, or else discarded, before the block is used. */
-mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros);
+/* Lends `range` of a block, of which `zeros` is not resident, but is lent too if it is to have huge
+ * pages. Returns the pages that must be freed lazily, or else discarded, before the block is used. */
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros, bool lends_zeros);
 void mp_loans_end(mp_host_heap *host, mp_extent *block);
 /* Whether a request is to be refused warm pages. */
 bool mp_loans_decline(mp_host_heap *host, size_t size);
 
-/* Runs of pages for mp_os_reclaim, which is safe whatever has become of their block meanwhile. */
 typedef struct {
     mp_range runs[8];
     unsigned count;
+    bool splits;
 } mp_recall;
 
 /* Calls in about `bytes` of the oldest secured loan, if it is of `least_age` or more. */
 bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall);
+/* Takes the pages, and returns their length. It needs no lock, and is safe whatever has become of their block. */
+size_t mp_loans_reclaim(const mp_recall *recall);
 
 #endif

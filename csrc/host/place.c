@@ -86,7 +86,8 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
                  : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, is_huge, may_choose))
         heap->needs_tending = host->has_prefault_job = true;
     bool is_timed = speculate && is_huge && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
-    return (mp_block){block, fresh, .reused = !mp_length(fresh), .huge_page_to_time = is_timed ? fresh.start : 0};
+    return (mp_block){block, fresh, .reused = !mp_length(fresh), .is_huge = is_huge,
+                      .huge_page_to_time = is_timed ? fresh.start : 0};
 }
 
 static mp_block place(mp_heap *heap, const request *asked, const mp_demand *demand, bool cold) {
@@ -108,13 +109,14 @@ static mp_block place(mp_heap *heap, const request *asked, const mp_demand *dema
 }
 
 /* For a block that malloc would have given untouched pages. */
-static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, bool fills) {
+static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, uint16_t site, bool fills) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_has_own_pages(heap, demand->size)) return mp_loans_decline(host, demand->size);
     /* Room to spare must cost nothing, and warm pages that are too many to expose could not be recalled. */
     if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
     if (demand->zeroed && demand->size > MP_MOST_EXPOSED && !fills) return true;
+    if (demand->native && demand->size > MP_GRANULE && host->forecasts.by_site[site] == MP_KEPT_BARE) return true;
     return mp_loans_decline(host, demand->size);
 }
 
@@ -136,7 +138,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     bool would_be_untouched = stock < MP_WOULD_REUSE;
     mp_block made = would_be_untouched && asked.unwritten > demand->size / 8 * 7
                         ? take_vacant(heap, &asked, demand, false)
-                        : place(heap, &asked, demand, would_be_untouched && wants_cold_pages(heap, demand, asked.fills));
+                        : place(heap, &asked, demand, would_be_untouched && wants_cold_pages(heap, demand, site, asked.fills));
     mp_extent *block = made.extent;
     if (!block) return made;
 
@@ -152,7 +154,9 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     made.gets_canary = would_be_untouched && !demand->zeroed && mp_grant_canary(heap, block);
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
-        made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh);
+        bool is_doubted = demand->native && demand->size > MP_MOST_EXPOSED && host->forecasts.by_site[site] != MP_FILLED;
+        made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh, is_doubted && made.is_huge);
+        made.gets_cleared = is_doubted && mp_length(made.lazy);
     }
     if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
         mp_thin_watch(heap, block, last.bare_turns == 2);
@@ -164,7 +168,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
 
 void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
     if (block->huge_page_to_time) mp_time_huge_fault(mp_range_at(block->huge_page_to_time, 1));
-    if (demand->zeroed) {
+    if (demand->zeroed || block->gets_cleared) {
         mp_range bytes = mp_range_at((uintptr_t)block->extent->address, demand->size);
         mp_range zeros = mp_overlap(block->fresh, bytes);
         if (!mp_length(zeros)) zeros = (mp_range){bytes.end, bytes.end};
