@@ -19,7 +19,8 @@ static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh)
     block->is_plain = false;
     if (mp_length(fresh)) block->marks |= MP_MAY_BE_SPARSE;
     mp_unpoison(added.start, mp_length(added));
-    mp_range lazy = mp_loans_lend(host, block, added, fresh, false);
+    /* malloc too extends a small block over its neighbour's warm pages. */
+    mp_range lazy = mp_has_own_pages(heap, size) ? mp_loans_lend(host, block, added, fresh, false) : (mp_range){0, 0};
     if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
     if (mp_length(added) && mp_grant_canary(heap, block)) mp_set_canary(added);
     mp_host_note_need(heap);

@@ -56,6 +56,8 @@ static void relieve_pressure(mp_heap *heap, size_t resident) {
     host->recent_peak = mp_host_needed(heap);
     size_t surplus = mp_excess(resident + growth, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
     host->to_release = mp_max(host->to_release, surplus);
+    /* Other memory has taken that share of the peak, and is to make way if the pool needs it again. */
+    if (surplus) host->peak = mp_min(host->peak, mp_host_needed(heap) + mp_excess(mp_heap_cached(heap), surplus));
 }
 
 static void sweep(mp_pool *pool) {
