@@ -95,16 +95,6 @@ void mp_native_free(mp_pool *pool, void *address) {
     }
 }
 
-static bool resize_without_copying(mp_pool *pool, block *old, size_t size) {
-    mp_extent *extent = old->made.extent;
-    size_t length = mp_length(extent->range);
-    if (size > MP_MAX_SIZE || !pool->heap.policy->resize(&pool->heap, extent, size)) return false;
-    pool->native_bytes += mp_length(extent->range) - length;
-    old->address = extent->address;
-    set_size(old, size);
-    return true;
-}
-
 bool mp_native_resize(mp_pool *pool, void **address, size_t size) {
     if (is_inside_a_pool()) return false;
     mp_pool *array_pool = pool_of_array(*address);
@@ -113,8 +103,7 @@ bool mp_native_resize(mp_pool *pool, void **address, size_t size) {
     block old = block_at(*address), taken = {0};
     mp_demand demand = {size, MP_ALIGNMENT, .native = true, .grown = size > old.size};
     enter(pool);
-    bool resized = resize_without_copying(pool, &old, size) || (taken = take(pool, &demand, 0)).address ||
-                   resize_without_copying(pool, &old, size);
+    bool resized = mp_resize_or_take(pool, &old, &taken, &demand);
     if (taken.address) replace(pool, &old, &taken, &demand);
     leave_after(pool, MP_NATIVE_ALLOCATION);
     const block *now = taken.address ? &taken : &old;

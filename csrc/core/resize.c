@@ -1,16 +1,29 @@
-/* Resizing an array: without copying if the policy can, and otherwise into a new block. */
+/* Resizing a block: without copying if the policy can, and otherwise into a new one. */
 #include "core/debug.h"
 #include "core/steps.h"
 
-static bool resize_without_copying(mp_pool *pool, block *found, size_t size) {
-    if (size > MP_MAX_SIZE || !admits(pool, mp_excess(size, found->size))) return false;
-    if (found->tag ? size > MP_SMALL_MAX || mp_units_for(size) != mp_units_for(found->size)
-                   : !pool->heap.policy->resize(&pool->heap, found->made.extent, size))
-        return false;
-    if (found->tag) mp_poison(found->address, found->size);
-    else found->address = found->made.extent->address;
+static bool resize_without_copying(mp_pool *pool, block *found, const mp_demand *demand) {
+    size_t size = demand->size;
+    mp_extent *extent = found->made.extent;
+    if (size > MP_MAX_SIZE || !(demand->native || admits(pool, mp_excess(size, found->size)))) return false;
+    if (found->tag) {
+        if (size > MP_SMALL_MAX || mp_units_for(size) != mp_units_for(found->size)) return false;
+        mp_poison(found->address, found->size);
+    } else {
+        size_t length = mp_length(extent->range);
+        if (!pool->heap.policy->resize(&pool->heap, extent, size)) return false;
+        if (demand->native) pool->native_bytes += mp_length(extent->range) - length;
+        found->address = extent->address;
+    }
     set_size(found, size);
     return true;
+}
+
+/* A refusal empties every cache, after which there may be room for the difference. */
+bool mp_resize_or_take(mp_pool *pool, block *old, block *taken, const mp_demand *demand) {
+    return resize_without_copying(pool, old, demand) ||
+           (*taken = take(pool, demand, mp_excess(demand->size, old->size))).address ||
+           resize_without_copying(pool, old, demand);
 }
 
 mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
@@ -28,10 +41,7 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
     mp_stats change = {.allocation_count = 1, .total_allocated = size, .reuse_count = 1,
                        .deallocation_count = 1, .total_deallocated = old_size};
     mp_demand demand = {.size = size, .alignment = MP_ALIGNMENT, .grown = size > old_size};
-    /* A refusal empties every cache, after which there may be room for the difference. */
-    if (!resize_without_copying(pool, &old, size) &&
-        !(taken = take(pool, &demand, mp_excess(size, old_size))).address &&
-        !resize_without_copying(pool, &old, size)) {
+    if (!mp_resize_or_take(pool, &old, &taken, &demand)) {
         count_failure(pool);
         leave(pool);
         report_allocation(pool, *address, old_size);

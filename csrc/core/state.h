@@ -60,6 +60,8 @@ extern MP_HIDDEN mp_list mp_pools;
 
 /* With the pool's lock held. */
 size_t mp_pool_trim_locked(mp_pool *pool, bool addresses_too);
+/* The free pages among small blocks make way for this much new memory. */
+MP_HIDDEN void mp_shed_slabs(mp_pool *pool, size_t bytes);
 static inline size_t mp_pool_held_bytes(const mp_pool *pool) {
     return mp_heap_committed(&pool->heap) - pool->slabs.released_bytes;
 }

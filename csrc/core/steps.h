@@ -68,9 +68,6 @@ static MP_ALWAYS_INLINE void set_size(block *found, size_t size) {
     mp_unpoison(found->address, size);
 }
 
-/* As the heap takes new memory, the free pages among small blocks make way for it. */
-MP_HIDDEN void mp_shed_slabs(mp_pool *pool, size_t bytes);
-
 static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
     block taken = {0};
     size_t committed = mp_heap_committed(&pool->heap);
@@ -164,6 +161,9 @@ static MP_ALWAYS_INLINE void count_free(mp_pool *pool, size_t size) {
     }
     mp_ledger_record(&pool->ledger, shard, &(mp_stats){.deallocation_count = 1, .total_deallocated = size});
 }
+
+/* Resizes `old` without copying, or else makes `taken` to replace it. False if neither can be done. */
+MP_HIDDEN bool mp_resize_or_take(mp_pool *pool, block *old, block *taken, const mp_demand *demand);
 
 /* Copies a block into a new one and frees it, dropping the lock meanwhile. */
 static inline void replace(mp_pool *pool, block *old, const block *taken, const mp_demand *demand) {

@@ -24,7 +24,7 @@ size_t mp_host_margin(const mp_heap *heap) {
     return MP_LEAST_MARGIN + mp_max(mp_host_of(heap)->extra_margin, mp_host_lookahead(heap));
 }
 
-/* What malloc would have kept is always allowed. */
+/* Among the pool's own blocks, what malloc would have kept is always allowed. */
 size_t mp_host_allowance(const mp_heap *heap) {
     return mp_max(mp_host_margin(heap), mp_host_of(heap)->malloc_model.written_bytes);
 }
@@ -196,6 +196,12 @@ static size_t bytes_in_question(mp_heap *heap, const mp_extent *block, mp_range 
     return bytes;
 }
 
+static void release_around(mp_heap *heap, mp_extent *cached, mp_range range, size_t reach) {
+    range = mp_outer((mp_range){range.start - reach, range.end + reach}, heap->space.backend->page_size);
+    mp_range pages = mp_overlap(range, mp_space_pages_in(&heap->space, cached));
+    if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
+}
+
 size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, mp_range used) {
     mp_host_heap *host = mp_host_of(heap);
     mp_range range = extent->range, kept = range;
@@ -212,14 +218,13 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     extent->stream = 0;
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
-    if (kept.end < range.end) {
+    if (kept.end < range.end && in_question > mp_length(used)) {
         /* Those that a sample speaks for mostly lie next to it. Later owners would fill any others. */
-        size_t reach = in_question > mp_length(used) ? in_question : 0;
-        if (reach) kept.end = kept.start;
-        mp_range gone = mp_outer((mp_range){kept.end - reach, range.end + reach}, heap->space.backend->page_size);
-        mp_range pages = mp_overlap(gone, mp_space_pages_in(&heap->space, cached));
-        if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
-        if (reach) mp_host_release(heap, over_budget(heap));
+        kept.end = kept.start;
+        release_around(heap, cached, range, in_question);
+        mp_host_release(heap, over_budget(heap));
+    } else if (kept.end < range.end) {
+        release_around(heap, cached, (mp_range){kept.end, range.end}, 0);
     }
     size_t surplus = mp_excess(mp_heap_cached(heap), cache_ceiling(heap));
     if (surplus) mp_host_release(heap, surplus);

@@ -66,6 +66,7 @@ static inline mp_forecast mp_forecast_for(mp_forecasts *forecasts, uint64_t key)
 
 /* A survey needs a turn in huge pages. */
 static inline bool mp_survey_is_due(const mp_forecast *entry) { return entry->bare_turns % MP_TURNS_PER_SURVEY == 1; }
+static inline bool mp_follows_first_survey(const mp_forecast *entry) { return entry->bare_turns == 2; }
 
 static inline bool mp_forecast_is_thin(const mp_forecast *entry) {
     return entry->thin_granules && entry->debt <= MP_MOST_DEBT && !mp_survey_is_due(entry);

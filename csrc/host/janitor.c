@@ -44,13 +44,21 @@ void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
     mp_unlock(pool);
 }
 
-/* The rule of the peak, for the whole process: when other memory grows, the cache makes way, for as
- * much again by the next tick. */
-static void relieve_pressure(mp_heap *heap, size_t resident) {
+/* Returns by how much the memory that is not this pool's has passed its highest. */
+static size_t note_other_memory(mp_pool *pool, size_t resident) {
+    mp_host_heap *host = mp_host_of(&pool->heap);
+    size_t others = mp_excess(resident + host->spare, mp_pool_held_bytes(pool));
+    size_t before = host->resident_need ? host->most_others : others;
+    host->most_others = mp_max(others, before);
+    return mp_min(host->most_others - before, MOST_GROWTH);
+}
+
+/* The rule of the peak, for the whole process: when other memory grows, free pages make way, and the
+ * cache for as much again by the next tick. */
+static void relieve_pressure(mp_pool *pool, size_t resident) {
+    mp_heap *heap = &pool->heap;
     mp_host_heap *host = mp_host_of(heap);
-    size_t others = mp_excess(resident, mp_host_needed(heap) + mp_heap_cached(heap));
-    size_t growth = host->resident_need ? mp_min(mp_excess(others, host->most_others), MOST_GROWTH) : 0;
-    host->most_others = mp_max(others, host->resident_need ? host->most_others : 0);
+    size_t growth = note_other_memory(pool, resident);
     size_t need = mp_excess(resident + mp_excess(host->recent_peak, mp_host_needed(heap)), mp_heap_cached(heap));
     host->resident_need = mp_max(host->resident_need, need);
     host->recent_peak = mp_host_needed(heap);
@@ -58,6 +66,7 @@ static void relieve_pressure(mp_heap *heap, size_t resident) {
     host->to_release = mp_max(host->to_release, surplus);
     /* Other memory has taken that share of the peak, and is to make way if the pool needs it again. */
     if (surplus) host->peak = mp_min(host->peak, mp_host_needed(heap) + mp_excess(mp_heap_cached(heap), surplus));
+    mp_shed_slabs(pool, growth);
 }
 
 static void sweep(mp_pool *pool) {
@@ -110,7 +119,8 @@ static void visit(mp_pool *pool, round_of_pools *round) {
         host->loans.now++;
         mp_host_follow_address_limit(heap);
         if (round->is_sweep) sweep(pool);
-        if (mp_heap_cached(heap) > PRESSURE_MARGIN) relieve_pressure(heap, mp_os_anonymous_bytes());
+        if (mp_heap_cached(heap) + mp_slabs_cached(&pool->slabs) > PRESSURE_MARGIN)
+            relieve_pressure(pool, mp_os_anonymous_bytes());
     }
     if (round->is_tick || host->looks_owed) mp_thin_note_pages(heap);
     round->is_hasty |= host->looks_owed && --host->looks_owed;

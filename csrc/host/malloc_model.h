@@ -4,7 +4,7 @@
  *
  * glibc maps a block of its threshold or more, and unmaps it when it is freed; that raises the
  * threshold to the block's size, up to 32 MiB. Other blocks come from a heap, which is trimmed
- * when twice the threshold is free. */
+ * when twice the threshold is free, padding included. */
 #ifndef MP_MALLOC_MODEL_H
 #define MP_MALLOC_MODEL_H
 

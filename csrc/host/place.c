@@ -116,6 +116,7 @@ static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, uint16_t si
     if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
     if (demand->zeroed && demand->size > MP_MOST_EXPOSED && !fills) return true;
+    /* Its huge pages would have to be split. */
     if (demand->native && demand->size > MP_GRANULE && host->forecasts.by_site[site] == MP_KEPT_BARE) return true;
     return mp_loans_decline(host, demand->size);
 }
@@ -136,9 +137,9 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
     mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
     bool would_be_untouched = stock < MP_WOULD_REUSE;
-    mp_block made = would_be_untouched && asked.unwritten > demand->size / 8 * 7
-                        ? take_vacant(heap, &asked, demand, false)
-                        : place(heap, &asked, demand, would_be_untouched && wants_cold_pages(heap, demand, site, asked.fills));
+    bool stays_bare = would_be_untouched && asked.unwritten > demand->size / 8 * 7;
+    bool cold = would_be_untouched && !stays_bare && wants_cold_pages(heap, demand, site, asked.fills);
+    mp_block made = stays_bare ? take_vacant(heap, &asked, demand, false) : place(heap, &asked, demand, cold);
     mp_extent *block = made.extent;
     if (!block) return made;
 
@@ -159,7 +160,7 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
         made.gets_cleared = is_doubted && mp_length(made.lazy);
     }
     if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
-        mp_thin_watch(heap, block, last.bare_turns == 2);
+        mp_thin_watch(heap, block, mp_follows_first_survey(&last));
     mp_host_note_need(heap);
     if (stock == MP_WOULD_MAP && host->peak >= peak + MP_LEAST_MARGIN)
         host->rises[host->next_rise++ % MP_RISES] = (mp_rise){block, host->peak - peak};

@@ -8,13 +8,17 @@
 
 #define STINT_NS 4000000L
 
-enum { MOST_MISSES = 32, MOST_HELD = 16384 /* which are freed in a few milliseconds */ };
-
-/* Each miss makes the next one a step smaller, so that a gap of any size is mostly filled by one.
- * From 128 KiB, malloc might map it. */
+/* Each miss makes the next placeholder a step smaller, so that a gap of any size is mostly filled by
+ * one. From 128 KiB, malloc might map it. */
 #define LARGEST (120 * MP_KIB)
 #define STEP (8 * MP_KIB)
-enum { SIZES = 14, RESTART_AFTER = 256 };
+
+enum {
+    SIZES = 14,
+    RESTART_AFTER = 256, /* larger gaps may have opened meanwhile */
+    MOST_MISSES = 32,    /* and more in a long run, since free memory may be resident only here and there */
+    MOST_HELD = 16384,   /* which are freed in a few milliseconds */
+};
 
 /* Not `malloc`, which may be ours. */
 extern void *__libc_malloc(size_t size);
@@ -40,14 +44,13 @@ static bool add_one(mp_placeholders *held, size_t size) {
 
 size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
     for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
-        size_t size = LARGEST - held->misses % SIZES * STEP;
-        if (add_one(held, size)) {
-            bytes = mp_excess(bytes, size);
-            held->misses = held->count % RESTART_AFTER == 0 ? 0 : held->misses % SIZES;
-        } else {
-            held->misses++;
-        }
-        if (held->misses > MOST_MISSES || held->count == MOST_HELD) {
+        if (held->count % RESTART_AFTER == RESTART_AFTER - 1) held->steps = 0;
+        size_t size = LARGEST - held->steps % SIZES * STEP;
+        bool is_hit = add_one(held, size);
+        bytes = mp_excess(bytes, is_hit * size);
+        held->steps += !is_hit;
+        held->misses = is_hit ? 0 : held->misses + 1;
+        if (held->misses > MOST_MISSES + held->count / 16 || held->count == MOST_HELD) {
             mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
             return 0;
         }

@@ -15,7 +15,8 @@ typedef struct {
     void *first;    /* each begins with the next one's address */
     bool is_recent; /* set as one is added */
     size_t count;
-    size_t misses;  /* of late, those that had no pages to discard */
+    size_t steps;   /* down from the largest size */
+    size_t misses;  /* how many in a row had no pages to discard */
 } mp_placeholders;
 
 /* A new block would have reused malloc's free memory, so about `bytes` of that go back to the

@@ -1,7 +1,5 @@
 /* Slow huge pages pause speculation, on a simulated clock, and loans avoid splitting huge pages. */
 #include <stdatomic.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "core/state.h"
 #include "host/host_heap.h"
@@ -99,20 +97,11 @@ static void growth_is_in_small_pages_while_loans_would_split_huge_ones(void) {
     finish(pool);
 }
 
-static void run(void (*test)(void)) {
-    int status;
-    if (fork() == 0) {
-        test();
-        _exit(0);
-    }
-    EXPECT(wait(&status) > 0 && status == 0);
-}
-
 int main(void) {
     if (mp_os_huge_page_size() != MP_GRANULE) return 0;
-    run(speculation_pauses_only_while_huge_pages_are_slow);
+    run_in_child(speculation_pauses_only_while_huge_pages_are_slow);
     char byte = 0; /* An emulator may be unable to peek, and then no block is seen to be filled. */
     if (!MP_OS_LINUX || !mp_os_peek(&byte, &(uintptr_t){(uintptr_t)&byte}, 1, 1)) return 0;
-    run(a_padded_block_among_filled_ones_splits_no_huge_page);
-    run(growth_is_in_small_pages_while_loans_would_split_huge_ones);
+    run_in_child(a_padded_block_among_filled_ones_splits_no_huge_page);
+    run_in_child(growth_is_in_small_pages_while_loans_would_split_huge_ones);
 }

@@ -1,7 +1,4 @@
 /* The second core helps a writer, adds no memory otherwise, and changes no contents. */
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "host/prefault.h"
 #include "testing.h"
 
@@ -34,6 +31,7 @@ static void make_block(void) {
 static void drop_block(void) {
     mp_free(pool, block);
     mp_pool_trim(pool);
+    expect_sound(pool);
 }
 
 /* A stall of this process looks like a writer that stopped, so it gets a few chances. */
@@ -98,29 +96,19 @@ static void a_late_thread_leaves_lazily_freed_pages_alone(void) {
     EXPECT(count_with_memory() == 0);
 }
 
-/* Each in a process of its own, since offers are declined after what earlier ones did. */
-static void run(void (*test)(void)) {
-    int status;
-    if (fork() == 0) {
-        pool = new_pool();
-        test();
-        finish(pool);
-        _exit(0);
-    }
-    EXPECT(wait(&status) > 0 && status == 0);
-}
-
+/* Each runs in a process of its own, since offers are declined after what earlier ones did. */
 int main(void) {
     if (!MP_OS_LINUX) return 0; /* No other system tells which pages were written. */
+    pool = new_pool();
     mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
     mp_os_fault_in(probe);
     if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe)) {
-        run(upward);
-        run(downward_with_zeros);
-        run(untouched_blocks_leave_no_grudge);
-        run(a_late_thread_leaves_lazily_freed_pages_alone);
+        run_in_child(upward);
+        run_in_child(downward_with_zeros);
+        run_in_child(untouched_blocks_leave_no_grudge);
+        run_in_child(a_late_thread_leaves_lazily_freed_pages_alone);
     }
-    run(a_reader_gains_no_memory);
-    run(half_written_blocks_are_soon_left_alone);
-    run(contents_survive_the_race);
+    run_in_child(a_reader_gains_no_memory);
+    run_in_child(half_written_blocks_are_soon_left_alone);
+    run_in_child(contents_survive_the_race);
 }

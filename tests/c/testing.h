@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "host/host.h"
 #include "os/os.h"
@@ -38,6 +40,16 @@ static inline void finish(mp_pool *pool) {
     mp_stats stats = mp_pool_stats(pool);
     EXPECT(stats.current_usage == 0 && stats.reserved_bytes == 0 && stats.cached_bytes == 0);
     mp_pool_release(pool);
+}
+
+/* For a test that changes what the whole process has learned. */
+static inline void run_in_child(void (*test)(void)) {
+    int status;
+    if (fork() == 0) {
+        test();
+        _exit(0);
+    }
+    EXPECT(wait(&status) > 0 && status == 0);
 }
 
 static inline bool all_bytes_are(const void *block, size_t size, int byte) {
