@@ -74,8 +74,9 @@ static bool may_guess(const mp_paging *paging) {
 bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, bool fills, size_t committed) {
     if (!mp_paging_allows_huge(demand)) return false;
     if (paging->sample) probe_sample(paging);
-    /* malloc gives no huge pages, so one wrong guess could cost the whole of a large block. */
-    if (demand->native && demand->size > MP_MOST_EXPOSED && !fills) return false;
+    /* malloc gives no huge pages, so one wrong guess could cost the whole of a large block. Large
+     * zeros are often written only at the start, where NumPy has small pages. */
+    if ((demand->native || demand->zeroed) && demand->size > MP_MOST_EXPOSED && !fills) return false;
     /* A program with only a few small arrays should not pay for a whole granule. */
     return may_guess(paging) && committed + demand->size >= MP_GRANULE / 2;
 }
