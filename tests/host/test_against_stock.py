@@ -1,4 +1,4 @@
-"""Programs that mix arrays with malloc's blocks, and hold no more under `mempool run` than without."""
+"""Programs of arrays and malloc blocks hold no more under `mempool run` than without."""
 
 import platform
 import re
