@@ -31,7 +31,6 @@ static void make_block(void) {
 static void drop_block(void) {
     mp_free(pool, block);
     mp_pool_trim(pool);
-    expect_sound(pool);
 }
 
 /* A stall of this process looks like a writer that stopped, so it gets a few chances. */
@@ -96,19 +95,31 @@ static void a_late_thread_leaves_lazily_freed_pages_alone(void) {
     EXPECT(count_with_memory() == 0);
 }
 
-/* Each runs in a process of its own, since offers are declined after what earlier ones did. */
+static void (*current_test)(void);
+
+static void run_on_new_pool(void) {
+    pool = new_pool();
+    current_test();
+    finish(pool);
+}
+
+/* Each in a process of its own, since offers are declined after what earlier ones did. */
+static void run(void (*test)(void)) {
+    current_test = test;
+    run_in_child(run_on_new_pool);
+}
+
 int main(void) {
     if (!MP_OS_LINUX) return 0; /* No other system tells which pages were written. */
-    pool = new_pool();
     mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
     mp_os_fault_in(probe);
     if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe)) {
-        run_in_child(upward);
-        run_in_child(downward_with_zeros);
-        run_in_child(untouched_blocks_leave_no_grudge);
-        run_in_child(a_late_thread_leaves_lazily_freed_pages_alone);
+        run(upward);
+        run(downward_with_zeros);
+        run(untouched_blocks_leave_no_grudge);
+        run(a_late_thread_leaves_lazily_freed_pages_alone);
     }
-    run_in_child(a_reader_gains_no_memory);
-    run_in_child(half_written_blocks_are_soon_left_alone);
-    run_in_child(contents_survive_the_race);
+    run(a_reader_gains_no_memory);
+    run(half_written_blocks_are_soon_left_alone);
+    run(contents_survive_the_race);
 }
