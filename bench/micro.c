@@ -37,9 +37,12 @@ static double batch(void) {
     double start = now();
     for (size_t turn = 0; turn < turns; turn++) {
         volatile char *block = allocate(size);
-        for (size_t at = 0; touch && at < size; at += PAGE) block[at] = 1;
-        if (pool) mp_free(pool, (void *)block);
-        else free((void *)block);
+        for (size_t at = 0; touch && at < size; at += PAGE)
+            block[at] = 1;
+        if (pool)
+            mp_free(pool, (void *)block);
+        else
+            free((void *)block);
     }
     return now() - start;
 }
@@ -61,20 +64,25 @@ int main(int argc, char **argv) {
     unsigned count = argc == 6 ? (unsigned)atoi(argv[2]) : 0;
     if (count < 1 || count > MOST_THREADS) return 2;
     if (strcmp(argv[1], "pool") == 0) pool = mp_pool_create(mp_host_backend());
-    if (strcmp(argv[1], "served") == 0 && mp_malloc_serve(mp_pool_create(mp_host_backend()))) return 3;
+    if (strcmp(argv[1], "served") == 0 && mp_malloc_serve(mp_pool_create(mp_host_backend())))
+        return 3;
     size = strtoull(argv[4], NULL, 10);
     touch = atoi(argv[5]);
     /* The other live blocks are of the same kind, up to 16 KiB. */
-    for (long live = atol(argv[3]); live > 1; live--) allocate(mp_min(size, 16 * MP_KIB));
+    for (long live = atol(argv[3]); live > 1; live--)
+        allocate(mp_min(size, 16 * MP_KIB));
     turns = 1;
     batch();
-    while (batch() < BATCH_SECONDS) turns *= 2;
+    while (batch() < BATCH_SECONDS)
+        turns *= 2;
 
     pthread_t threads[MOST_THREADS];
     double best = 1e9;
     pthread_barrier_init(&barrier, NULL, count);
-    for (unsigned i = 1; i < count; i++) pthread_create(&threads[i], NULL, best_batch, NULL);
+    for (unsigned i = 1; i < count; i++)
+        pthread_create(&threads[i], NULL, best_batch, NULL);
     best_batch(&best);
-    for (unsigned i = 1; i < count; i++) pthread_join(threads[i], NULL);
+    for (unsigned i = 1; i < count; i++)
+        pthread_join(threads[i], NULL);
     printf("%f\n", best * 1e9 / (double)(turns * count));
 }

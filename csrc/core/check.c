@@ -2,8 +2,8 @@
 #include "core/debug.h"
 #include "core/thread_cache.h"
 
-#define REQUIRE(condition, rule) \
-    do {                         \
+#define REQUIRE(condition, rule)       \
+    do {                               \
         if (!(condition)) return rule; \
     } while (0)
 
@@ -45,7 +45,8 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     seen->bytes[extent->state] += size;
     seen->extents[extent->state]++;
     if (extent->state != MP_LIVE) {
-        REQUIRE(!mp_extent_is(extent->after, extent->state) || extent->after->stream != extent->stream,
+        REQUIRE(!mp_extent_is(extent->after, extent->state) ||
+                    extent->after->stream != extent->stream,
                 "like free neighbours are merged");
         REQUIRE(extent->state != MP_VACANT || page_bytes == size, "vacant extents are whole pages");
         seen->releasable += extent->state == MP_CACHED && page_bytes;
@@ -65,13 +66,16 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     REQUIRE((uintptr_t)extent->address >= extent->range.start &&
                 extent->requested <= mp_excess(extent->range.end, (uintptr_t)extent->address),
             "a block fits its extent");
-    if (extent->is_native) seen->native += size;
-    else seen->requested += extent->requested;
+    if (extent->is_native)
+        seen->native += size;
+    else
+        seen->requested += extent->requested;
     return NULL;
 }
 
 static const char *check_segment(const mp_pool *pool, const mp_extent *first, tally *seen) {
-    for (const mp_extent *extent = first, *before = NULL; extent; before = extent, extent = extent->after) {
+    for (const mp_extent *extent = first, *before = NULL; extent;
+         before = extent, extent = extent->after) {
         REQUIRE(extent->before == before && (!before || before->range.end == extent->range.start),
                 "extents follow one another without gap or overlap");
         const char *broken = check_extent(pool, extent, seen);
@@ -109,7 +113,8 @@ static const char *check_slab_lists(const mp_slabs *slabs, const tally *seen) {
         }
     }
     REQUIRE(count == seen->slabs && count == slabs->count, "every slab is listed once");
-    REQUIRE(slabs->taken_bytes == seen->taken_bytes && slabs->released_bytes == seen->released_bytes,
+    REQUIRE(slabs->taken_bytes == seen->taken_bytes &&
+                slabs->released_bytes == seen->released_bytes,
             "the slabs' totals are the sums of their parts");
     return NULL;
 }
@@ -126,10 +131,11 @@ static const char *check(mp_pool *pool) {
         (broken = check_slab_lists(&pool->slabs, &seen)))
         return broken;
 
-    MP_FOR_EACH(mp_extent, extent, &space->by_age, by_age) seen.releasable--;
+    MP_FOR_EACH(mp_extent, extent, &space->by_age, by_age)
+        seen.releasable--;
     REQUIRE(seen.releasable == 0, "every cached extent with a whole page has an age");
-    REQUIRE(heap->used + heap->set_aside == seen.bytes[MP_LIVE] && heap->set_aside == seen.set_aside &&
-                pool->native_bytes == seen.native,
+    REQUIRE(heap->used + heap->set_aside == seen.bytes[MP_LIVE] &&
+                heap->set_aside == seen.set_aside && pool->native_bytes == seen.native,
             "the heap counts its live blocks");
     REQUIRE(space->reserved == mp_heap_committed(heap) + heap->set_aside + space->vacant.bytes,
             "reserved addresses are live, cached or vacant");

@@ -29,7 +29,9 @@ struct mp_debug {
 /* It points to code and publishes no data, so any order would do. */
 static _Atomic(mp_reporter) reporter;
 
-void mp_enable_debug(mp_reporter report) { reporter = report; }
+void mp_enable_debug(mp_reporter report) {
+    reporter = report;
+}
 
 struct mp_debug *mp_debug_create(void) {
     return reporter ? calloc(1, sizeof(struct mp_debug)) : NULL;
@@ -47,7 +49,8 @@ static void expect(const record *entry, ptrdiff_t from, size_t count, int patter
     unsigned char *bytes = entry->address + from;
     if (mp_is_filled_with(bytes, count, pattern)) return;
     ptrdiff_t at = from;
-    while (entry->address[at] == pattern) at++;
+    while (entry->address[at] == pattern)
+        at++;
     memset(bytes, pattern, count);
     char message[160];
     snprintf(message, sizeof message, "%s: byte %td of the block of %zu bytes at %p was written",
@@ -116,7 +119,8 @@ static mp_status find_live(mp_pool *pool, void *address, record **entry) {
     if (found)
         snprintf(message, sizeof message, "double free: of the block of %zu bytes at %p",
                  (*entry)->size, address);
-    else snprintf(message, sizeof message, "invalid free: no live block starts at %p", address);
+    else
+        snprintf(message, sizeof message, "invalid free: no live block starts at %p", address);
     reporter(message);
     return MP_NOT_LIVE;
 }
@@ -158,8 +162,10 @@ mp_status mp_debug_resize(mp_pool *pool, void **address, size_t size) {
 }
 
 void mp_debug_verify(mp_pool *pool) {
-    MP_FOR_EACH(record, entry, &pool->debug->live, in_list) verify(entry);
-    MP_FOR_EACH(record, entry, &pool->debug->quarantined, in_list) verify(entry);
+    MP_FOR_EACH(record, entry, &pool->debug->live, in_list)
+        verify(entry);
+    MP_FOR_EACH(record, entry, &pool->debug->quarantined, in_list)
+        verify(entry);
 }
 
 void mp_debug_verify_all(void) {
@@ -173,11 +179,14 @@ void mp_debug_verify_all(void) {
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
-void mp_debug_empty_quarantine(mp_pool *pool) { shorten_quarantine(pool, 0); }
+void mp_debug_empty_quarantine(mp_pool *pool) {
+    shorten_quarantine(pool, 0);
+}
 
 void mp_debug_destroy(mp_pool *pool) {
     mp_list *live = &pool->debug->live;
     mp_debug_empty_quarantine(pool);
-    MP_FOR_EACH(record, entry, live, in_list) discard(pool, live, entry);
+    MP_FOR_EACH(record, entry, live, in_list)
+        discard(pool, live, entry);
     free(pool->debug);
 }

@@ -14,7 +14,8 @@ typedef enum {
     MP_LIVE,   /* a block or a slab */
 } mp_extent_state;
 
-/* In place of `requested`, while a freed block is kept whole, by a thread's cache or by the policy. */
+/* In place of `requested`, while a freed block is kept whole, by a thread's cache or by the policy.
+ */
 #define MP_SET_ASIDE SIZE_MAX
 
 typedef struct mp_heap mp_heap;
@@ -51,7 +52,8 @@ struct mp_extent {
     bool is_native;
     bool is_plain;  /* the policy need not see it freed, so a thread may cache it */
     bool is_sparse; /* most of it is known to hold no memory */
-    bool is_coarse; /* the host's: it came resident, or in huge pages, so a few writes use all of it */
+    bool is_coarse; /* the host's: it came resident, or in huge pages, so a few writes use all of it
+                     */
     uint16_t call_site; /* the host's: a hash, or 0 */
 };
 
@@ -76,8 +78,10 @@ static inline bool mp_is_whole_segment(const mp_extent *extent) {
 /* The part of `range` that lies in the extent's segment. It walks there, so keep `range` close. */
 static inline mp_range mp_within_segment(const mp_extent *extent, mp_range range) {
     const mp_extent *low = extent, *high = extent;
-    while (low->before && range.start < low->range.start) low = low->before;
-    while (high->after && high->range.end < range.end) high = high->after;
+    while (low->before && range.start < low->range.start)
+        low = low->before;
+    while (high->after && high->range.end < range.end)
+        high = high->after;
     return mp_overlap(range, (mp_range){low->range.start, high->range.end});
 }
 

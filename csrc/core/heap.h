@@ -16,7 +16,9 @@ struct mp_heap {
     mp_space space;
 };
 
-static inline size_t mp_heap_cached(const mp_heap *heap) { return heap->space.cached.bytes; }
+static inline size_t mp_heap_cached(const mp_heap *heap) {
+    return heap->space.cached.bytes;
+}
 static inline size_t mp_heap_committed(const mp_heap *heap) {
     return heap->used + mp_heap_cached(heap);
 }

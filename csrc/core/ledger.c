@@ -18,17 +18,24 @@ static device *devices;
 static mp_list open_shards;
 static bool kernel_fences;
 
-void mp_ledgers_lock(void) { pthread_mutex_lock(&lock); }
-void mp_ledgers_unlock(void) { pthread_mutex_unlock(&lock); }
+void mp_ledgers_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+void mp_ledgers_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
 
 /* ThreadSanitizer cannot see the kernel's fence. */
-void mp_ledgers_initialize(void) { kernel_fences = !MP_THREAD_SANITIZER && mp_os_enable_fence(); }
+void mp_ledgers_initialize(void) {
+    kernel_fences = !MP_THREAD_SANITIZER && mp_os_enable_fence();
+}
 
 mp_ledger *mp_ledger_of(const mp_backend *backend) {
     if (!backend) return &process_ledger;
     mp_ledgers_lock();
     device *found = devices;
-    while (found && found->backend != backend) found = found->next;
+    while (found && found->backend != backend)
+        found = found->next;
     if (!found && (found = malloc(sizeof *found))) {
         *found = (device){{.parent = &process_ledger}, backend, devices};
         devices = found;
@@ -52,7 +59,8 @@ static void add_shard(mp_stats *counts, const mp_shard *shard) {
 /* Brings the ledgers up to date with a shard that its owner is not using, and takes its credit. */
 static void settle(mp_shard *shard, mp_ledger *ledger) {
     if (!shard->credit && !shard->allocations && !shard->deallocations) return;
-    for (; ledger; ledger = ledger->parent) add_shard(&ledger->counts, shard);
+    for (; ledger; ledger = ledger->parent)
+        add_shard(&ledger->counts, shard);
     shard->credit = shard->overdraft = shard->allocations = shard->allocated = 0;
     shard->deallocations = shard->deallocated = shard->fills = 0;
 }
@@ -61,8 +69,9 @@ static void settle_own(mp_shard *own) {
     if (own && own->ledger) settle(own, own->ledger);
 }
 
-#define FOR_EACH_OTHER(shard, own) \
-    MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) if (shard != own)
+#define FOR_EACH_OTHER(shard, own)                         \
+    MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) \
+        if (shard != own)
 
 /* The other half of mp_shard_enter. Loading `busy` acquires what each owner wrote. */
 static void stop_others(mp_shard *own) {
@@ -72,7 +81,9 @@ static void stop_others(mp_shard *own) {
         any = true;
     }
     if (any && kernel_fences) mp_os_fence_all_threads();
-    FOR_EACH_OTHER(shard, own) while (shard->busy) mp_os_yield();
+    FOR_EACH_OTHER(shard, own)
+        while (shard->busy)
+            mp_os_yield();
 }
 
 static void close_others(mp_shard *own) {
@@ -190,7 +201,8 @@ mp_stats mp_ledger_read(const mp_ledger *ledger, const mp_shard *own) {
     mp_stats counts = ledger->counts;
     MP_FOR_EACH(mp_shard, shard, &open_shards, among_open) {
         const mp_ledger *level = shard == own ? shard->ledger : shard->closed_ledger;
-        while (level && level != ledger) level = level->parent;
+        while (level && level != ledger)
+            level = level->parent;
         if (level) add_shard(&counts, shard);
     }
     return counts;
@@ -198,7 +210,8 @@ mp_stats mp_ledger_read(const mp_ledger *ledger, const mp_shard *own) {
 
 /* Storing `ledger` releases, so our reads are over before the owner, which acquires it, writes. */
 void mp_ledgers_resume(mp_shard *own) {
-    FOR_EACH_OTHER(shard, own) shard->ledger = shard->closed_ledger;
+    FOR_EACH_OTHER(shard, own)
+        shard->ledger = shard->closed_ledger;
     mp_ledgers_unlock();
 }
 
@@ -217,7 +230,8 @@ void mp_ledger_reset(mp_ledger *ledger, mp_shard *own) {
 void mp_ledgers_reset_devices(mp_shard *own) {
     mp_ledgers_lock();
     settle_all(own);
-    for (device *each = devices; each; each = each->next) reset(&each->ledger);
+    for (device *each = devices; each; each = each->next)
+        reset(&each->ledger);
     reset(&process_ledger);
     mp_ledgers_unlock();
 }

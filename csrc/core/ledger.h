@@ -34,7 +34,8 @@ typedef struct mp_shard {
     bool may_overdraw;
     size_t credit, overdraft;
     size_t allocations, allocated, deallocations, deallocated, fills;
-    mp_ledger *closed_ledger; /* what `ledger` was, while another thread closes or pauses the shard */
+    mp_ledger
+        *closed_ledger; /* what `ledger` was, while another thread closes or pauses the shard */
     mp_link among_open;
 } mp_shard;
 
@@ -45,8 +46,10 @@ typedef struct mp_shard {
  * owner's pair if the compiler has kept it in order; without that fence both are sequentially
  * consistent. Leaving releases what the owner wrote to whoever sees `busy` false. */
 static inline bool mp_shard_enter(mp_shard *shard, const mp_ledger *ledger) {
-    if (__builtin_expect(shard->needs_fence, 0)) atomic_store(&shard->busy, true);
-    else atomic_store_explicit(&shard->busy, true, memory_order_relaxed);
+    if (__builtin_expect(shard->needs_fence, 0))
+        atomic_store(&shard->busy, true);
+    else
+        atomic_store_explicit(&shard->busy, true, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     return atomic_load(&shard->ledger) == ledger;
 }

@@ -20,7 +20,8 @@ static block block_at(void *address) {
 
 static void *report_native_allocation(void *address, size_t size) {
     const mp_observer *observer = mp_current_observer;
-    if (observer && observer->native_allocated && address) observer->native_allocated(address, size);
+    if (observer && observer->native_allocated && address)
+        observer->native_allocated(address, size);
     return address;
 }
 
@@ -30,13 +31,16 @@ static void report_native_free(void *address) {
 }
 
 /* A hook on a system call, a handler of fork, or a driver may use malloc under a pool's lock. */
-static bool is_inside_a_pool(void) { return mp_this_thread.locks_held; }
+static bool is_inside_a_pool(void) {
+    return mp_this_thread.locks_held;
+}
 
 static void *take_from_thread(mp_pool *pool, size_t size, bool zeroed) {
     mp_thread_cache *cache = mp_this_thread.cache;
     if (!cache) return NULL;
-    mp_extent *extent =
-        mp_shard_enter(&cache->shard, &pool->ledger) ? mp_thread_cache_take_block(cache, size, true) : NULL;
+    mp_extent *extent = mp_shard_enter(&cache->shard, &pool->ledger)
+                            ? mp_thread_cache_take_block(cache, size, true)
+                            : NULL;
     mp_shard_leave(&cache->shard);
     if (!extent) return NULL;
     mp_unpoison(extent->address, size);
@@ -45,10 +49,12 @@ static void *take_from_thread(mp_pool *pool, size_t size, bool zeroed) {
 
 void *mp_native_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
     if (is_inside_a_pool() || alignment > MP_MAX_ALIGNMENT) return NULL;
-    void *address =
-        size <= MP_MEDIUM_MAX && alignment <= MP_ALIGNMENT ? take_from_thread(pool, size, zeroed) : NULL;
+    void *address = size <= MP_MEDIUM_MAX && alignment <= MP_ALIGNMENT
+                        ? take_from_thread(pool, size, zeroed)
+                        : NULL;
     if (!address) {
-        mp_demand demand = {size, mp_max(alignment, MP_ALIGNMENT), .zeroed = zeroed, .native = true};
+        mp_demand demand = {size, mp_max(alignment, MP_ALIGNMENT), .zeroed = zeroed,
+                            .native = true};
         enter(pool);
         block taken = take(pool, &demand, 0);
         leave_after(pool, MP_NATIVE_ALLOCATION);
@@ -61,8 +67,8 @@ static bool give_to_thread(mp_pool *pool, const block *dead) {
     mp_thread_cache *cache = mp_this_thread.cache;
     if (!cache || !mp_is_cacheable(dead->made.extent)) return false;
     mp_poison(dead->address, dead->size);
-    bool kept =
-        mp_shard_enter(&cache->shard, &pool->ledger) && mp_thread_cache_keep_block(cache, dead->made.extent);
+    bool kept = mp_shard_enter(&cache->shard, &pool->ledger) &&
+                mp_thread_cache_keep_block(cache, dead->made.extent);
     mp_shard_leave(&cache->shard);
     return kept;
 }

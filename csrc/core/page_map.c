@@ -19,7 +19,8 @@ void mp_page_map_set(const void *address, uintptr_t entry, mp_map_entry **spare)
     uintptr_t unit = (uintptr_t)address / MP_MAP_UNIT;
     mp_map_leaf *root = &mp_page_map[unit / MP_MAP_FANOUT];
     mp_map_entry *leaf = *root;
-    /* Another pool, under its own lock, may be adding the same leaf. Losing acquires the winner's. */
+    /* Another pool, under its own lock, may be adding the same leaf. Losing acquires the winner's.
+     */
     if (!leaf && atomic_compare_exchange_strong(root, &leaf, *spare)) {
         leaf = *spare;
         *spare = NULL;

@@ -10,7 +10,9 @@ enum { LOCK_SPINS = 100 };
 
 _Atomic(const mp_observer *) mp_current_observer;
 
-void mp_observe(const mp_observer *observer) { mp_current_observer = observer; }
+void mp_observe(const mp_observer *observer) {
+    mp_current_observer = observer;
+}
 
 /* The lock is mostly held for less time than it takes to fall asleep. */
 void mp_wait_for_lock(mp_pool *pool) {
@@ -25,19 +27,23 @@ void mp_wait_for_lock(mp_pool *pool) {
 
 void mp_shed_slabs(mp_pool *pool, size_t bytes) {
     mp_slabs *slabs = &pool->slabs;
-    size_t kept = mp_max(mp_excess(mp_slabs_cached(slabs), bytes), SLAB_MARGIN + pool->heap.used / 32);
+    size_t kept =
+        mp_max(mp_excess(mp_slabs_cached(slabs), bytes), SLAB_MARGIN + pool->heap.used / 32);
     while (mp_slabs_cached(slabs) > kept && mp_slabs_shed_oldest(slabs, &pool->heap, UINT32_MAX)) {
     }
 }
 
-static MP_NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
+static MP_NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t alignment,
+                                             bool zeroed) {
     if (pool->debug) return mp_debug_alloc(pool, size, alignment, zeroed);
     mp_demand demand = {.size = size, .alignment = alignment, .zeroed = zeroed};
     enter(pool);
     block taken = take(pool, &demand, size);
     mp_range zeros = mp_overlap(taken.made.fresh, mp_range_at((uintptr_t)taken.address, size));
-    if (taken.address) count_allocation(pool, &taken, zeroed && mp_length(zeros) < size);
-    else count_failure(pool);
+    if (taken.address)
+        count_allocation(pool, &taken, zeroed && mp_length(zeros) < size);
+    else
+        count_failure(pool);
     leave(pool);
     return prepare(pool, &taken, &demand);
 }
@@ -129,14 +135,16 @@ static MP_NEVER_INLINE mp_status free_extent(mp_pool *pool, void *address, mp_ex
     return kept ? MP_OK : free_locked(pool, address);
 }
 
-static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address, const size_t *likely_size) {
+static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address,
+                                             const size_t *likely_size) {
     uintptr_t entry = mp_page_map_get(mp_page_map, address);
     mp_slab *slab = mp_slab_in(entry);
     if (!slab) return free_extent(pool, address, (mp_extent *)entry);
     mp_thread_cache *cache = mp_this_thread.cache;
     if (!MP_LIKELY(cache && slab->owner == &pool->slabs)) return free_locked(pool, address);
     uint16_t *tag;
-    if (MP_LIKELY(mp_shard_enter(&cache->shard, &pool->ledger) && (tag = mp_slab_live_tag(slab, address)))) {
+    if (MP_LIKELY(mp_shard_enter(&cache->shard, &pool->ledger) &&
+                  (tag = mp_slab_live_tag(slab, address)))) {
         size_t size = *tag - 1u;
         /* From the caller's size, the stores below need not wait for the chain of loads above. */
         unsigned units = mp_units_for(likely_size ? *likely_size : size);
@@ -158,7 +166,8 @@ static MP_NEVER_INLINE mp_status report_and_deallocate(mp_pool *pool, void *addr
 }
 
 mp_status mp_free(mp_pool *pool, void *address) {
-    return MP_LIKELY(!mp_current_observer) ? deallocate(pool, address, NULL) : report_and_deallocate(pool, address);
+    return MP_LIKELY(!mp_current_observer) ? deallocate(pool, address, NULL)
+                                           : report_and_deallocate(pool, address);
 }
 
 mp_status mp_free_sized(mp_pool *pool, void *address, size_t likely_size) {

@@ -14,19 +14,24 @@ typedef struct {
 
 _Static_assert(sizeof(chunk) <= CACHE_LINE, "records start on the second line");
 
-static void unmap(chunk *empty) { mp_os_unmap(mp_range_at((uintptr_t)empty, CHUNK_SIZE)); }
+static void unmap(chunk *empty) {
+    mp_os_unmap(mp_range_at((uintptr_t)empty, CHUNK_SIZE));
+}
 
 void *mp_record_new(mp_records *records, size_t size) {
     size = mp_round_up(size, CACHE_LINE);
     chunk *home = MP_ITEM(records->with_room.first, chunk, link);
     if (!home) {
         if (!(home = mp_os_map(CHUNK_SIZE, CHUNK_SIZE))) return NULL;
-        *home = (chunk){.unused = (char *)home + CACHE_LINE, .capacity = (CHUNK_SIZE - CACHE_LINE) / size};
+        *home = (chunk){.unused = (char *)home + CACHE_LINE,
+                        .capacity = (CHUNK_SIZE - CACHE_LINE) / size};
         mp_list_prepend(&records->with_room, &home->link);
     }
     void *record = home->freed ? home->freed : home->unused;
-    if (home->freed) home->freed = *(void **)record;
-    else home->unused += size;
+    if (home->freed)
+        home->freed = *(void **)record;
+    else
+        home->unused += size;
     if (++home->count == home->capacity) {
         mp_list_remove(&records->with_room, &home->link);
         mp_list_prepend(&records->full, &home->link);
@@ -49,6 +54,8 @@ void mp_record_free(mp_records *records, void *record) {
 }
 
 void mp_records_destroy(mp_records *records) {
-    MP_FOR_EACH(chunk, each, &records->with_room, link) unmap(each);
-    MP_FOR_EACH(chunk, each, &records->full, link) unmap(each);
+    MP_FOR_EACH(chunk, each, &records->with_room, link)
+        unmap(each);
+    MP_FOR_EACH(chunk, each, &records->full, link)
+        unmap(each);
 }

@@ -28,20 +28,23 @@ size_t mp_pool_trim(mp_pool *pool) {
 /* Fails for a pool whose last reference is gone, though it is still listed. */
 static bool try_retain(mp_pool *pool) {
     size_t references = pool->references;
-    while (references && !atomic_compare_exchange_weak(&pool->references, &references, references + 1)) {
+    while (references &&
+           !atomic_compare_exchange_weak(&pool->references, &references, references + 1)) {
     }
     return references;
 }
 
 static bool should_make_way(const mp_pool *pool, const mp_backend *refused) {
-    return pool->heap.space.backend == refused || (pool->heap.policy->is_local && !refused->is_on_device);
+    return pool->heap.space.backend == refused ||
+           (pool->heap.policy->is_local && !refused->is_on_device);
 }
 
 /* Trimming a driver's pool waits for the device, so the registry is not held meanwhile. */
 void mp_trim_pools(const mp_backend *backend) {
     for (mp_pool *previous = NULL, *pool;; previous = pool) {
         pthread_mutex_lock(&mp_registry_lock);
-        pool = MP_ITEM(previous ? previous->among_pools.next : mp_pools.first, mp_pool, among_pools);
+        pool =
+            MP_ITEM(previous ? previous->among_pools.next : mp_pools.first, mp_pool, among_pools);
         while (pool && !(should_make_way(pool, backend) && try_retain(pool)))
             pool = MP_ITEM(pool->among_pools.next, mp_pool, among_pools);
         pthread_mutex_unlock(&mp_registry_lock);
@@ -67,7 +70,8 @@ static void start_empty(mp_pool *pool, const mp_backend *backend, bool unmapped)
 }
 
 /* With the caches empty, neither process will copy idle pages. A driver's pool is not waited for:
- * its holder may be waiting for the device, and the device for a callback that needs this thread. */
+ * its holder may be waiting for the device, and the device for a callback that needs this thread.
+ */
 static void before_fork(void) {
     pthread_mutex_lock(&mp_registry_lock);
     MP_FOR_EACH_POOL(pool) {
@@ -90,7 +94,8 @@ static void lose_to_fork(mp_pool *pool) {
     if (pool->locked_for_fork) return;
     start_empty(pool, pool->heap.space.backend, pool->heap.space.unmapped);
     pool->uncounted_bytes = 0;
-    mp_ledger_record(&pool->ledger, NULL, &(mp_stats){.total_deallocated = pool->ledger.counts.current_usage});
+    mp_ledger_record(&pool->ledger, NULL,
+                     &(mp_stats){.total_deallocated = pool->ledger.counts.current_usage});
 }
 
 static void after_fork(bool in_child) {
@@ -103,8 +108,12 @@ static void after_fork(bool in_child) {
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
-static void after_fork_in_parent(void) { after_fork(false); }
-static void after_fork_in_child(void) { after_fork(true); }
+static void after_fork_in_parent(void) {
+    after_fork(false);
+}
+static void after_fork_in_child(void) {
+    after_fork(true);
+}
 
 static void initialize(void) {
     mp_ledgers_initialize();
@@ -133,15 +142,21 @@ static mp_pool *create(const mp_backend *backend, bool unmapped) {
     return pool;
 }
 
-mp_pool *mp_pool_create(const mp_backend *backend) { return create(backend, false); }
+mp_pool *mp_pool_create(const mp_backend *backend) {
+    return create(backend, false);
+}
 
 mp_pool *mp_pool_create_unmapped(const mp_backend *backend) {
     return create(backend, !backend->policy->is_local);
 }
 
-const mp_backend *mp_pool_backend(const mp_pool *pool) { return pool->heap.space.backend; }
+const mp_backend *mp_pool_backend(const mp_pool *pool) {
+    return pool->heap.space.backend;
+}
 
-void mp_pool_retain(mp_pool *pool) { pool->references++; }
+void mp_pool_retain(mp_pool *pool) {
+    pool->references++;
+}
 
 void mp_pool_release(mp_pool *pool) {
     if (--pool->references) return;
@@ -154,7 +169,8 @@ void mp_pool_release(mp_pool *pool) {
 
     size_t abandoned = pool->ledger.counts.current_usage;
     if (abandoned)
-        mp_ledger_record(&pool->ledger, mp_own_shard(), &(mp_stats){.total_deallocated = abandoned});
+        mp_ledger_record(&pool->ledger, mp_own_shard(),
+                         &(mp_stats){.total_deallocated = abandoned});
     if (pool->debug) mp_debug_destroy(pool);
     mp_slabs_destroy(&pool->slabs);
     pool->heap.policy->destroy(&pool->heap);

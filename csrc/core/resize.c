@@ -5,7 +5,8 @@
 static bool resize_without_copying(mp_pool *pool, block *found, const mp_demand *demand) {
     size_t size = demand->size;
     mp_extent *extent = found->made.extent;
-    if (size > MP_MAX_SIZE || !(demand->native || admits(pool, mp_excess(size, found->size)))) return false;
+    if (size > MP_MAX_SIZE || !(demand->native || admits(pool, mp_excess(size, found->size))))
+        return false;
     if (found->tag) {
         if (size > MP_SMALL_MAX || mp_units_for(size) != mp_units_for(found->size)) return false;
         mp_poison(found->address, found->size);
@@ -38,8 +39,11 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
         return status;
     }
     size_t old_size = old.size;
-    mp_stats change = {.allocation_count = 1, .total_allocated = size, .reuse_count = 1,
-                       .deallocation_count = 1, .total_deallocated = old_size};
+    mp_stats change = {.allocation_count = 1,
+                       .total_allocated = size,
+                       .reuse_count = 1,
+                       .deallocation_count = 1,
+                       .total_deallocated = old_size};
     mp_demand demand = {.size = size, .alignment = MP_ALIGNMENT, .grown = size > old_size};
     if (!mp_resize_or_take(pool, &old, &taken, &demand)) {
         count_failure(pool);

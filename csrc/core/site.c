@@ -31,7 +31,8 @@ mp_site mp_find_site(mp_space *space, mp_shape shape, mp_siting siting) {
 
     mp_shape room = {shape.size, shape.alignment, 0};
     if (siting.whole_granules)
-        room = (mp_shape){mp_round_up(shape.size, MP_GRANULE), mp_max(shape.alignment, MP_GRANULE), 0};
+        room =
+            (mp_shape){mp_round_up(shape.size, MP_GRANULE), mp_max(shape.alignment, MP_GRANULE), 0};
     mp_extent *vacant = mp_size_index_fit(&space->vacant, room);
     size_t needed = mp_excess(room.alignment, MP_GRANULE) + room.size;
     if (!vacant && !(vacant = reserve_segment(space, needed, siting.least_segment))) return found;

@@ -52,8 +52,9 @@ static mp_slab *create(mp_slabs *slabs, mp_heap *heap) {
     *slab = (mp_slab){.owner = slabs, .extent = block.extent};
     memset(slab->free_units, 0xFF, MP_SLAB_WORDS * sizeof *slab->free_units);
     if (mp_length(block.fresh))
-        slab->released = mp_slab_pages_under((block.fresh.start - block.extent->range.start) / MP_UNIT,
-                                             mp_length(block.fresh) / MP_UNIT, heap->space.backend->page_size);
+        slab->released =
+            mp_slab_pages_under((block.fresh.start - block.extent->range.start) / MP_UNIT,
+                                mp_length(block.fresh) / MP_UNIT, heap->space.backend->page_size);
     slabs->released_bytes += bytes_of_pages(heap, slab->released);
     slabs->count++;
     add_to_bin(slabs, slab, MP_MOST_UNITS);
@@ -103,10 +104,12 @@ static size_t find_gap(mp_slab *slab, unsigned count) {
 static unsigned gap_around(const mp_slab *slab, size_t unit) {
     unsigned word = (unsigned)(unit / 64), bit = unit % 64;
     uint64_t below = (uint64_t)(((two_words)slab->free_units[word] << 64 |
-                                 (word ? slab->free_units[word - 1] : 0)) >> bit);
+                                 (word ? slab->free_units[word - 1] : 0)) >>
+                                bit);
     uint64_t above = (uint64_t)(words_at(slab, word) >> bit);
     if (!~below || !~above) return MP_MOST_UNITS;
-    return (unsigned)mp_min((size_t)(__builtin_clzll(~below) + __builtin_ctzll(~above)), MP_MOST_UNITS);
+    return (unsigned)mp_min((size_t)(__builtin_clzll(~below) + __builtin_ctzll(~above)),
+                            MP_MOST_UNITS);
 }
 
 mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reused) {
@@ -114,7 +117,8 @@ mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reus
     size_t unit;
     for (;;) {
         uint64_t bins = slabs->filled_bins >> (units - 1);
-        slab = bins ? MP_ITEM(slabs->bins[units + (unsigned)__builtin_ctzll(bins)].first, mp_slab, in_bin)
+        slab = bins ? MP_ITEM(slabs->bins[units + (unsigned)__builtin_ctzll(bins)].first, mp_slab,
+                              in_bin)
                     : create(slabs, heap);
         if (!slab) return (mp_slot){0};
         if ((unit = find_gap(slab, units)) < MP_SLAB_UNITS) break;
@@ -122,7 +126,8 @@ mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reus
         add_to_bin(slabs, slab, units - 1);
     }
     flip(slab, unit, units);
-    uint32_t revived = slab->released & mp_slab_pages_under(unit, units, heap->space.backend->page_size);
+    uint32_t revived =
+        slab->released & mp_slab_pages_under(unit, units, heap->space.backend->page_size);
     if (revived) {
         slab->released &= ~revived;
         slabs->released_bytes -= bytes_of_pages(heap, revived);
@@ -159,7 +164,8 @@ static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_sl
     uintptr_t start = slab->extent->range.start;
     mp_range owned = mp_within_segment(slab->extent, mp_outer(slab->extent->range, MP_GRANULE));
     for (size_t first = 0, end; first < page_count; first = end + 1) {
-        for (end = first; end < page_count && !(kept >> end & 1);) end++;
+        for (end = first; end < page_count && !(kept >> end & 1);)
+            end++;
         mp_range pages = {start + first * page_size, start + end * page_size};
         if (first == end || !backend->release(backend, pages, pages, owned)) continue;
         slab->released |= (uint32_t)((1ull << end) - (1ull << first));
@@ -171,13 +177,16 @@ bool mp_slabs_shed_oldest(mp_slabs *slabs, mp_heap *heap, uint32_t epoch) {
     mp_slab *slab = MP_ITEM(slabs->by_age.first, mp_slab, by_age);
     if (!slab || slab->used_at >= epoch) return false;
     forget_age(slabs, slab);
-    if (slab->taken) release_free_pages(slabs, heap->space.backend, slab);
-    else dissolve(slabs, heap, slab);
+    if (slab->taken)
+        release_free_pages(slabs, heap->space.backend, slab);
+    else
+        dissolve(slabs, heap, slab);
     return true;
 }
 
 void mp_slabs_destroy(mp_slabs *slabs) {
     for (unsigned bin = 0; bin <= MP_MOST_UNITS; bin++)
-        MP_FOR_EACH(mp_slab, slab, &slabs->bins[bin], in_bin) set_map_entries(slab, 0);
+        MP_FOR_EACH(mp_slab, slab, &slabs->bins[bin], in_bin)
+            set_map_entries(slab, 0);
     mp_records_destroy(&slabs->records);
 }

@@ -28,7 +28,8 @@ typedef struct {
     uint8_t longest_gap; /* its bin: no run of free units is longer, unless this is the most */
     uint8_t cursor;      /* the word where the last search ended */
     uint64_t free_units[MP_SLAB_WORDS + 1]; /* the last is always 0 */
-    uint16_t tags[MP_SLAB_UNITS]; /* where a live slot starts, the bytes requested plus one; else 0 */
+    uint16_t
+        tags[MP_SLAB_UNITS]; /* where a live slot starts, the bytes requested plus one; else 0 */
 } mp_slab;
 
 struct mp_slabs {

@@ -116,8 +116,8 @@ static void start_segment(mp_space *space, mp_extent *first) {
 
 mp_extent *mp_space_reserve(mp_space *space, size_t size) {
     const mp_backend *backend = space->backend;
-    uintptr_t start =
-        space->unmapped ? (uintptr_t)backend->allocate(backend, size) : backend->reserve(backend, size);
+    uintptr_t start = space->unmapped ? (uintptr_t)backend->allocate(backend, size)
+                                      : backend->reserve(backend, size);
     if (!start) return NULL;
     mp_extent *extent = take_spare(space);
     *extent = (mp_extent){.range = mp_range_at(start, size), .state = MP_LIVE};
@@ -129,8 +129,10 @@ mp_extent *mp_space_reserve(mp_space *space, size_t size) {
 
 /* Cuts an extent out of its segment. What lies above becomes another. */
 static void detach(mp_space *space, mp_extent *extent) {
-    if (extent->before) extent->before->after = NULL;
-    else mp_list_remove(&space->segments, &extent->in_segments);
+    if (extent->before)
+        extent->before->after = NULL;
+    else
+        mp_list_remove(&space->segments, &extent->in_segments);
     space->segment_count -= !extent->before;
     if (extent->after) {
         extent->after->before = NULL;
@@ -168,8 +170,10 @@ size_t mp_space_release_oldest(mp_space *space, size_t bytes) {
     while (released < bytes && space->by_age.first) {
         mp_extent *oldest = MP_ITEM(space->by_age.first, mp_extent, by_age);
         mp_range pages = mp_space_pages_in(space, oldest);
-        /* From the top, since blocks are taken from the bottom, and without splitting a huge page. */
-        pages.start = mp_max(pages.start, mp_round_down(mp_excess(pages.end, bytes - released), MP_GRANULE));
+        /* From the top, since blocks are taken from the bottom, and without splitting a huge page.
+         */
+        pages.start =
+            mp_max(pages.start, mp_round_down(mp_excess(pages.end, bytes - released), MP_GRANULE));
         if (!mp_space_release(space, oldest, pages)) break;
         released += mp_length(pages);
     }
@@ -180,19 +184,22 @@ void mp_space_unreserve(mp_space *space, size_t smallest_hole) {
     MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
         if (first->state == MP_VACANT && !first->after) mp_space_remove(space, first);
     for (unsigned bin = mp_bin_of(smallest_hole); bin < MP_BINS; bin++)
-        MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin) mp_space_remove(space, hole);
+        MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin)
+            mp_space_remove(space, hole);
 }
 
 size_t mp_space_count_cached(const mp_space *space) {
     size_t count = 0;
     for (unsigned bin = 0; bin < MP_BINS; bin++)
-        MP_FOR_EACH(mp_extent, extent, &space->cached.bins[bin], in_bin) count++;
+        MP_FOR_EACH(mp_extent, extent, &space->cached.bins[bin], in_bin)
+            count++;
     return count;
 }
 
 const mp_extent *mp_space_extent_at(const mp_space *space, uintptr_t address) {
     MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
-        for (const mp_extent *each = first; each && each->range.start <= address; each = each->after)
+        for (const mp_extent *each = first; each && each->range.start <= address;
+             each = each->after)
             if (address < each->range.end) return each;
     return NULL;
 }

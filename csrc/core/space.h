@@ -13,7 +13,7 @@
 /* All zeros but for the first two members is an empty space. */
 typedef struct {
     const mp_backend *backend;
-    bool unmapped;    /* segments are blocks of the system's allocator, so never vacant in any part */
+    bool unmapped; /* segments are blocks of the system's allocator, so never vacant in any part */
     mp_list segments; /* the first extent of each */
     size_t segment_count, reserved;
     mp_records records;
@@ -33,7 +33,8 @@ static inline bool mp_space_prepare(mp_space *space) {
 }
 
 /* These three need a prepared space. */
-mp_extent *mp_space_reserve(mp_space *space, size_t size); /* live if unmapped, else vacant; or NULL */
+mp_extent *mp_space_reserve(mp_space *space,
+                            size_t size); /* live if unmapped, else vacant; or NULL */
 mp_extent *mp_space_carve(mp_space *space, mp_extent *free_extent, mp_range part); /* now live */
 mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at); /* the upper part */
 

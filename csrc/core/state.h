@@ -9,17 +9,19 @@
 
 struct mp_pool {
     mp_ledger ledger;
-    struct mp_debug *debug; /* if set, the pool never opens a shard, so every call reaches it */
+    struct mp_debug *debug;  /* if set, the pool never opens a shard, so every call reaches it */
     bool finds_without_lock; /* a block that is not in the page map is not this pool's */
-    atomic_size_t references; /* sequentially consistent, so the last holder sees all others' writes */
+    atomic_size_t
+        references;      /* sequentially consistent, so the last holder sees all others' writes */
     mp_link among_pools; /* under the registry's lock */
 
     pthread_mutex_t lock; /* guards the rest */
     bool locked_for_fork;
-    bool lost_to_fork; /* its limit stays 0 */
-    bool called;       /* since whoever watches the pool last cleared this */
-    size_t native_bytes;    /* of the heap's used bytes */
-    size_t uncounted_bytes; /* of live arrays' blocks: those being replaced, and debugging's guards */
+    bool lost_to_fork;   /* its limit stays 0 */
+    bool called;         /* since whoever watches the pool last cleared this */
+    size_t native_bytes; /* of the heap's used bytes */
+    size_t
+        uncounted_bytes; /* of live arrays' blocks: those being replaced, and debugging's guards */
     mp_list thread_caches;
     size_t thread_cache_bytes; /* the sum of their allowances */
     unsigned allowances_denied;

@@ -67,7 +67,8 @@ static bool try_lock_pools(const mp_backend *backend) {
 
 /* Locks the registry and a device's pools. */
 static void lock_pools(const mp_backend *backend) {
-    while (!try_lock_pools(backend)) mp_os_yield();
+    while (!try_lock_pools(backend))
+        mp_os_yield();
 }
 
 /* The pools stay locked until the ledger is read, so that the figures are of one moment. */
@@ -107,11 +108,14 @@ size_t mp_native_bytes(void) {
     return bytes;
 }
 
-void mp_pool_reset_stats(mp_pool *pool) { mp_ledger_reset(&pool->ledger, mp_own_shard()); }
+void mp_pool_reset_stats(mp_pool *pool) {
+    mp_ledger_reset(&pool->ledger, mp_own_shard());
+}
 
 void mp_reset_all_stats(void) {
     pthread_mutex_lock(&mp_registry_lock);
-    MP_FOR_EACH_POOL(pool) mp_pool_reset_stats(pool);
+    MP_FOR_EACH_POOL(pool)
+        mp_pool_reset_stats(pool);
     mp_ledgers_reset_devices(mp_own_shard());
     pthread_mutex_unlock(&mp_registry_lock);
 }
@@ -128,7 +132,8 @@ void mp_pool_set_limit(mp_pool *pool, size_t limit) {
     mp_ledger_set_limit(&pool->ledger, mp_own_shard(), pool->lost_to_fork ? 0 : limit);
     pool->heap.limit = limit;
     /* Whoever lowers a limit wants the memory back. */
-    if (mp_heap_committed(&pool->heap) - pool->native_bytes > limit) mp_pool_trim_locked(pool, false);
+    if (mp_heap_committed(&pool->heap) - pool->native_bytes > limit)
+        mp_pool_trim_locked(pool, false);
     mp_unlock(pool);
 }
 

@@ -23,8 +23,10 @@ extern MP_HIDDEN _Atomic(const mp_observer *) mp_current_observer;
 static inline void report_allocation(mp_pool *pool, void *address, size_t size) {
     const mp_observer *observer = mp_current_observer;
     if (!observer) return;
-    if (address) observer->allocated(pool->heap.space.backend, address, size);
-    else observer->refused(pool->heap.space.backend, size);
+    if (address)
+        observer->allocated(pool->heap.space.backend, address, size);
+    else
+        observer->refused(pool->heap.space.backend, size);
 }
 
 static inline void report_free(mp_pool *pool, void *address) {
@@ -32,8 +34,8 @@ static inline void report_free(mp_pool *pool, void *address) {
     if (!MP_LIKELY(!observer)) observer->freed(pool->heap.space.backend, address);
 }
 
-/* The calling thread's cache, if it is open for this pool. Needs the pool's lock, to stay so; without
- * it the answer is only a hint. */
+/* The calling thread's cache, if it is open for this pool. Needs the pool's lock, to stay so;
+ * without it the answer is only a hint. */
 static MP_ALWAYS_INLINE mp_thread_cache *own_cache(mp_pool *pool) {
     mp_thread_cache *cache = mp_this_thread.cache;
     return cache && cache->shard.ledger == &pool->ledger ? cache : NULL;
@@ -54,7 +56,9 @@ static MP_ALWAYS_INLINE void leave_after(mp_pool *pool, mp_occasion occasion) {
     if (!MP_LIKELY(!needs_tending)) pool->heap.policy->tend(pool, occasion);
 }
 
-static MP_ALWAYS_INLINE void leave(mp_pool *pool) { leave_after(pool, MP_ARRAY_CALL); }
+static MP_ALWAYS_INLINE void leave(mp_pool *pool) {
+    leave_after(pool, MP_ARRAY_CALL);
+}
 
 static MP_ALWAYS_INLINE bool admits(mp_pool *pool, size_t more) {
     return MP_LIKELY(pool->ledger.limit == MP_NO_LIMIT) ||
@@ -62,8 +66,10 @@ static MP_ALWAYS_INLINE bool admits(mp_pool *pool, size_t more) {
 }
 
 static MP_ALWAYS_INLINE void set_size(block *found, size_t size) {
-    if (found->tag) *found->tag = (uint16_t)(size + 1);
-    else found->made.extent->requested = size;
+    if (found->tag)
+        *found->tag = (uint16_t)(size + 1);
+    else
+        found->made.extent->requested = size;
     found->size = size;
     mp_unpoison(found->address, size);
 }
@@ -84,7 +90,8 @@ static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
     } else if ((taken.made = pool->heap.policy->take(&pool->heap, demand)).extent) {
         taken.address = taken.made.extent->address;
         if (demand->native) pool->native_bytes += mp_length(taken.made.extent->range);
-        if (!taken.made.reused) mp_shed_slabs(pool, mp_excess(mp_heap_committed(&pool->heap), committed));
+        if (!taken.made.reused)
+            mp_shed_slabs(pool, mp_excess(mp_heap_committed(&pool->heap), committed));
     }
     if (MP_LIKELY(taken.address)) set_size(&taken, demand->size);
     return taken;
@@ -93,7 +100,8 @@ static MP_ALWAYS_INLINE block try_take(mp_pool *pool, const mp_demand *demand) {
 /* Makes a block that adds `growth` to the pool's usage. The lock is dropped if the system
  * refuses at first, so that every pool can give up its cache. */
 static MP_ALWAYS_INLINE block take(mp_pool *pool, const mp_demand *demand, size_t growth) {
-    for (bool trimmed = false; demand->size <= MP_MAX_SIZE && (demand->native || admits(pool, growth));) {
+    for (bool trimmed = false;
+         demand->size <= MP_MAX_SIZE && (demand->native || admits(pool, growth));) {
         block taken = try_take(pool, demand);
         if (MP_LIKELY(taken.address)) return taken;
         if (trimmed) break;
@@ -107,15 +115,20 @@ static MP_ALWAYS_INLINE block take(mp_pool *pool, const mp_demand *demand, size_
 
 /* With no lock held. */
 static MP_ALWAYS_INLINE void *prepare(mp_pool *pool, const block *taken, const mp_demand *demand) {
-    if (taken->made.extent) pool->heap.policy->prepare(&taken->made, demand);
-    else if (taken->address && demand->zeroed) memset(taken->address, 0, taken->size);
+    if (taken->made.extent)
+        pool->heap.policy->prepare(&taken->made, demand);
+    else if (taken->address && demand->zeroed)
+        memset(taken->address, 0, taken->size);
     return taken->address;
 }
 
 static MP_ALWAYS_INLINE void give(mp_pool *pool, const block *dead, const mp_stream *stream) {
     mp_poison(dead->address, dead->size);
-    if (dead->tag) mp_give_slot(pool, own_cache(pool), (mp_slot){dead->address, dead->tag}, mp_units_for(dead->size));
-    else mp_give_block(pool, own_cache(pool), dead->made.extent, stream);
+    if (dead->tag)
+        mp_give_slot(pool, own_cache(pool), (mp_slot){dead->address, dead->tag},
+                     mp_units_for(dead->size));
+    else
+        mp_give_block(pool, own_cache(pool), dead->made.extent, stream);
 }
 
 static MP_ALWAYS_INLINE mp_status find(mp_pool *pool, void *address, block *found) {
@@ -141,14 +154,17 @@ static inline void count_failure(mp_pool *pool) {
 static MP_ALWAYS_INLINE void count_allocation(mp_pool *pool, const block *taken, bool filled) {
     mp_shard *shard = mp_own_shard();
     if (shard && taken->made.reused) {
-        bool counted = mp_shard_enter(shard, &pool->ledger) && mp_shard_can_spend(shard, taken->size);
+        bool counted =
+            mp_shard_enter(shard, &pool->ledger) && mp_shard_can_spend(shard, taken->size);
         if (counted) mp_shard_spend(shard, taken->size, filled);
         mp_shard_leave(shard);
         if (counted) return;
     }
     mp_ledger_record(&pool->ledger, shard,
-                     &(mp_stats){.allocation_count = 1, .total_allocated = taken->size,
-                                 .reuse_count = taken->made.reused, .memset_count = filled});
+                     &(mp_stats){.allocation_count = 1,
+                                 .total_allocated = taken->size,
+                                 .reuse_count = taken->made.reused,
+                                 .memset_count = filled});
 }
 
 static MP_ALWAYS_INLINE void count_free(mp_pool *pool, size_t size) {
@@ -159,10 +175,12 @@ static MP_ALWAYS_INLINE void count_free(mp_pool *pool, size_t size) {
         mp_shard_leave(shard);
         if (counted) return;
     }
-    mp_ledger_record(&pool->ledger, shard, &(mp_stats){.deallocation_count = 1, .total_deallocated = size});
+    mp_ledger_record(&pool->ledger, shard,
+                     &(mp_stats){.deallocation_count = 1, .total_deallocated = size});
 }
 
-/* Resizes `old` without copying, or else makes `taken` to replace it. False if neither can be done. */
+/* Resizes `old` without copying, or else makes `taken` to replace it. False if neither can be done.
+ */
 MP_HIDDEN bool mp_resize_or_take(mp_pool *pool, block *old, block *taken, const mp_demand *demand);
 
 /* Copies a block into a new one and frees it, dropping the lock meanwhile. */
@@ -171,8 +189,10 @@ static inline void replace(mp_pool *pool, block *old, const block *taken, const 
     pool->uncounted_bytes += uncounted;
     mp_unlock(pool);
     prepare(pool, taken, demand);
-    if (old->tag || taken->tag) memcpy(taken->address, old->address, kept);
-    else pool->heap.policy->copy(&taken->made, old->made.extent, kept);
+    if (old->tag || taken->tag)
+        memcpy(taken->address, old->address, kept);
+    else
+        pool->heap.policy->copy(&taken->made, old->made.extent, kept);
     mp_lock(pool);
     pool->uncounted_bytes -= uncounted;
     give(pool, old, NULL);

@@ -17,7 +17,8 @@ static bool has_exit_key;
 /* Gives back the `count` oldest slots. */
 static void spill(mp_pool *pool, mp_thread_cache *cache, unsigned units, unsigned count) {
     mp_slot *slots = cache->slots[units];
-    for (unsigned i = 0; i < count; i++) mp_slabs_give(&pool->slabs, &pool->heap, slots[i].address, units);
+    for (unsigned i = 0; i < count; i++)
+        mp_slabs_give(&pool->slabs, &pool->heap, slots[i].address, units);
     cache->room += count * units * MP_UNIT;
     cache->counts[units] -= (uint8_t)count;
     memmove(slots, slots + count, cache->counts[units] * sizeof *slots);
@@ -33,7 +34,8 @@ static void evict(mp_pool *pool, mp_thread_cache *cache, unsigned entry) {
 }
 
 static void empty(mp_pool *pool, mp_thread_cache *cache) {
-    for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++) evict(pool, cache, entry);
+    for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++)
+        evict(pool, cache, entry);
     for (unsigned units = 1; units <= MP_MOST_UNITS; units++)
         if (cache->counts[units]) spill(pool, cache, units, cache->counts[units]);
     pool->thread_cache_bytes -= cache->allowance;
@@ -43,7 +45,8 @@ static void empty(mp_pool *pool, mp_thread_cache *cache) {
 void mp_thread_caches_flush(mp_pool *pool) {
     if (!pool->thread_caches.first) return;
     mp_ledgers_close_shards(mp_own_shard());
-    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool) empty(pool, cache);
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+        empty(pool, cache);
     pool->allowances_denied = 0;
 }
 
@@ -61,16 +64,20 @@ static bool make_room(mp_pool *pool, mp_thread_cache *cache, size_t bytes) {
 }
 
 void mp_give_slot(mp_pool *pool, mp_thread_cache *cache, mp_slot slot, unsigned units) {
-    if (cache && cache->counts[units] == MP_CACHED_SLOTS) spill(pool, cache, units, MP_CACHED_SLOTS / 2);
-    if (cache && make_room(pool, cache, units * MP_UNIT) && mp_thread_cache_keep_slot(cache, slot, units))
+    if (cache && cache->counts[units] == MP_CACHED_SLOTS)
+        spill(pool, cache, units, MP_CACHED_SLOTS / 2);
+    if (cache && make_room(pool, cache, units * MP_UNIT) &&
+        mp_thread_cache_keep_slot(cache, slot, units))
         return;
     *slot.tag = 0;
     mp_slabs_give(&pool->slabs, &pool->heap, slot.address, units);
 }
 
-void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block, const mp_stream *stream) {
+void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block,
+                   const mp_stream *stream) {
     if (cache && mp_is_cacheable(block)) {
-        if (make_room(pool, cache, mp_length(block->range)) && mp_thread_cache_keep_block(cache, block))
+        if (make_room(pool, cache, mp_length(block->range)) &&
+            mp_thread_cache_keep_block(cache, block))
             return;
         /* So that sizes no longer wanted leave in time. */
         evict(pool, cache, cache->next_evicted++ % MP_CACHED_BLOCKS);
@@ -120,7 +127,8 @@ void mp_thread_caches_initialize(void) {
 /* Aligned, so that no two threads' caches share a cache line. */
 static mp_thread_cache *create(void) {
     size_t size = mp_round_up(sizeof(mp_thread_cache), 128);
-    mp_thread_cache *cache = has_exit_key && !mp_this_thread.is_exiting ? aligned_alloc(128, size) : NULL;
+    mp_thread_cache *cache =
+        has_exit_key && !mp_this_thread.is_exiting ? aligned_alloc(128, size) : NULL;
     if (!cache) return NULL;
     memset(cache, 0, offsetof(mp_thread_cache, slots));
     if (pthread_setspecific(exit_key, cache) == 0) return cache;

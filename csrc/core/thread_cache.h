@@ -65,7 +65,8 @@ static inline bool mp_thread_cache_keep_block(mp_thread_cache *cache, mp_extent 
     return false;
 }
 
-static inline mp_extent *mp_thread_cache_take_block(mp_thread_cache *cache, size_t size, bool native) {
+static inline mp_extent *mp_thread_cache_take_block(mp_thread_cache *cache, size_t size,
+                                                    bool native) {
     uint32_t key = mp_block_key(size, native);
     for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++) {
         if (cache->keys[entry] != key) continue;
@@ -90,7 +91,8 @@ void mp_thread_cache_attach(mp_pool *pool);
 
 /* With the pool's lock held. The first two free into `cache`, which may be NULL, or past it. */
 void mp_give_slot(mp_pool *pool, mp_thread_cache *cache, mp_slot slot, unsigned units);
-void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block, const mp_stream *stream);
+void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block,
+                   const mp_stream *stream);
 void mp_thread_caches_flush(mp_pool *pool);
 /* With the registry's lock held too. `threads_are_gone` frees the other threads' caches. */
 void mp_thread_caches_detach(mp_pool *pool, bool threads_are_gone);

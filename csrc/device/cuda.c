@@ -17,8 +17,12 @@ bool mp_cuda_succeeded(mp_cuda_result result) {
     return !result;
 }
 
-mp_cuda_result mp_cuda_error(void) { return last_error; }
-void mp_cuda_clear_error(void) { last_error = MP_CUDA_SUCCESS; }
+mp_cuda_result mp_cuda_error(void) {
+    return last_error;
+}
+void mp_cuda_clear_error(void) {
+    last_error = MP_CUDA_SUCCESS;
+}
 
 bool mp_cuda_enter(const mp_cuda *device, mp_cuda_capture_mode *saved) {
     if (mp_cuda_driver_lost_to_fork() ||
@@ -56,7 +60,8 @@ static void deallocate(const mp_backend *backend, void *block) {
 static void *allocate_pinned(const mp_backend *backend, size_t size) {
     void *block;
     if (size > backend->memory_size) return NULL;
-    return SUCCEEDS(backend, cuMemHostAlloc(&block, size, MP_CU_MEMHOSTALLOC_PORTABLE)) ? block : NULL;
+    return SUCCEEDS(backend, cuMemHostAlloc(&block, size, MP_CU_MEMHOSTALLOC_PORTABLE)) ? block
+                                                                                        : NULL;
 }
 
 static void deallocate_pinned(const mp_backend *backend, void *block) {
@@ -88,8 +93,8 @@ static bool map_pieces(const mp_cuda *device, mp_range granules, size_t piece_si
     while (end < granules.end && map_piece(device, end, mp_min(piece_size, granules.end - end)))
         end = mp_min(end + piece_size, granules.end);
     if (end == granules.end &&
-        mp_cuda_succeeded(driver->cuMemSetAccess(granules.start, mp_length(granules), device->access,
-                                                 device->access_count)))
+        mp_cuda_succeeded(driver->cuMemSetAccess(granules.start, mp_length(granules),
+                                                 device->access, device->access_count)))
         return true;
     for (uintptr_t at = granules.start; at < end; at += piece_size)
         driver->cuMemUnmap(at, mp_min(piece_size, end - at));
@@ -104,7 +109,8 @@ bool mp_cuda_unmap(const mp_cuda *device, mp_range piece) {
     return MP_CUDA_CALL(device, cuMemUnmap(piece.start, mp_length(piece)));
 }
 
-static bool has(const mp_cuda_driver *driver, mp_cuda_device handle, mp_cuda_device_attribute which) {
+static bool has(const mp_cuda_driver *driver, mp_cuda_device handle,
+                mp_cuda_device_attribute which) {
     int value;
     return !driver->cuDeviceGetAttribute(&value, which, handle) && value;
 }
@@ -140,7 +146,8 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
     mp_cuda *device = calloc(1, sizeof *device);
     mp_cuda_device handle;
     size_t memory_size;
-    mp_cuda_result error = device ? driver->cuDeviceGet(&handle, ordinal) : MP_CUDA_ERROR_OUT_OF_MEMORY;
+    mp_cuda_result error =
+        device ? driver->cuDeviceGet(&handle, ordinal) : MP_CUDA_ERROR_OUT_OF_MEMORY;
     if (error || (error = driver->cuDeviceTotalMem(&memory_size, handle)) ||
         (error = driver->cuDevicePrimaryCtxRetain(&device->context, handle))) {
         *reason = mp_cuda_error_name(driver, error);
@@ -148,9 +155,13 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
         return NULL;
     }
     device->driver = driver;
-    device->backend = (mp_backend){
-        .policy = &mp_device_policy, .page_size = MP_GRANULE, .memory_size = memory_size,
-        .is_on_device = true, .allocate = allocate, .deallocate = deallocate, .unreserve = unreserve};
+    device->backend = (mp_backend){.policy = &mp_device_policy,
+                                   .page_size = MP_GRANULE,
+                                   .memory_size = memory_size,
+                                   .is_on_device = true,
+                                   .allocate = allocate,
+                                   .deallocate = deallocate,
+                                   .unreserve = unreserve};
     set_up_mapping(device, ordinal, handle);
     return device;
 }
@@ -174,11 +185,13 @@ const mp_backend *mp_pinned_backend(int ordinal, const char **reason) {
     pthread_mutex_lock(&opening);
     mp_cuda *made = pinned ? NULL : malloc(sizeof *made);
     if (made) {
-        *made = (mp_cuda){
-            .backend = {.policy = &mp_device_policy, .page_size = MP_GRANULE,
-                        .memory_size = mp_os_memory_size(),
-                        .allocate = allocate_pinned, .deallocate = deallocate_pinned},
-            .driver = device->driver, .context = device->context};
+        *made = (mp_cuda){.backend = {.policy = &mp_device_policy,
+                                      .page_size = MP_GRANULE,
+                                      .memory_size = mp_os_memory_size(),
+                                      .allocate = allocate_pinned,
+                                      .deallocate = deallocate_pinned},
+                          .driver = device->driver,
+                          .context = device->context};
         pinned = made;
     }
     pthread_mutex_unlock(&opening);

@@ -38,17 +38,18 @@ bool mp_cuda_enter(const mp_cuda *device, mp_cuda_capture_mode *saved);
 void mp_cuda_leave(const mp_cuda *device, mp_cuda_capture_mode saved);
 
 /* A condition, evaluated in the device's context. False if that cannot be entered. */
-#define MP_CUDA_IN_CONTEXT(device, condition)          \
-    ({                                                 \
-        mp_cuda_capture_mode saved_;                   \
-        bool holds_ = mp_cuda_enter(device, &saved_);  \
-        if (holds_) {                                  \
-            holds_ = (condition);                      \
-            mp_cuda_leave(device, saved_);             \
-        }                                              \
-        holds_;                                        \
+#define MP_CUDA_IN_CONTEXT(device, condition)         \
+    ({                                                \
+        mp_cuda_capture_mode saved_;                  \
+        bool holds_ = mp_cuda_enter(device, &saved_); \
+        if (holds_) {                                 \
+            holds_ = (condition);                     \
+            mp_cuda_leave(device, saved_);            \
+        }                                             \
+        holds_;                                       \
     })
-#define MP_CUDA_CALL(device, call) MP_CUDA_IN_CONTEXT(device, mp_cuda_succeeded((device)->driver->call))
+#define MP_CUDA_CALL(device, call) \
+    MP_CUDA_IN_CONTEXT(device, mp_cuda_succeeded((device)->driver->call))
 
 /* The legacy stream counts as capturing while a blocking stream is. */
 bool mp_cuda_is_capturing(const mp_cuda *device, mp_cuda_stream handle);

@@ -134,24 +134,24 @@ typedef struct {
     X(cuGetErrorString, , (mp_cuda_result error, const char **description))                        \
                                                                                                    \
     X(cuDeviceGetCount, , (int *count))                                                            \
-    X(cuDeviceGet, , (mp_cuda_device *device, int ordinal))                                        \
+    X(cuDeviceGet, , (mp_cuda_device * device, int ordinal))                                       \
     X(cuDeviceGetName, , (char *name, int capacity, mp_cuda_device device))                        \
     X(cuDeviceGetAttribute, , (int *value, mp_cuda_device_attribute which, mp_cuda_device device)) \
     X(cuDeviceTotalMem, _v2, (size_t *bytes, mp_cuda_device device))                               \
     X(cuDeviceCanAccessPeer, , (int *can, mp_cuda_device device, mp_cuda_device peer))             \
                                                                                                    \
-    X(cuDevicePrimaryCtxRetain, , (mp_cuda_context *context, mp_cuda_device device))               \
+    X(cuDevicePrimaryCtxRetain, , (mp_cuda_context * context, mp_cuda_device device))              \
     X(cuDevicePrimaryCtxRelease, _v2, (mp_cuda_device device))                                     \
     X(cuDevicePrimaryCtxGetState, , (mp_cuda_device device, unsigned *flags, int *active))         \
-    X(cuCtxGetCurrent, , (mp_cuda_context *context))                                               \
-    X(cuCtxGetDevice, , (mp_cuda_device *device))                                                  \
+    X(cuCtxGetCurrent, , (mp_cuda_context * context))                                              \
+    X(cuCtxGetDevice, , (mp_cuda_device * device))                                                 \
     X(cuCtxPushCurrent, _v2, (mp_cuda_context context))                                            \
-    X(cuCtxPopCurrent, _v2, (mp_cuda_context *context))                                            \
+    X(cuCtxPopCurrent, _v2, (mp_cuda_context * context))                                           \
     X(cuCtxSynchronize, , (void))                                                                  \
     X(cuCtxEnablePeerAccess, , (mp_cuda_context peer, unsigned flags))                             \
                                                                                                    \
     X(cuMemGetInfo, _v2, (size_t *free_bytes, size_t *total_bytes))                                \
-    X(cuMemAlloc, _v2, (mp_cuda_address *address, size_t size))                                    \
+    X(cuMemAlloc, _v2, (mp_cuda_address * address, size_t size))                                   \
     X(cuMemFree, _v2, (mp_cuda_address address))                                                   \
     X(cuPointerGetAttribute, ,                                                                     \
       (void *value, mp_cuda_pointer_attribute which, mp_cuda_address address))                     \
@@ -159,11 +159,11 @@ typedef struct {
     X(cuMemGetAllocationGranularity, ,                                                             \
       (size_t *granule, const mp_cuda_physical_properties *properties, mp_cuda_granularity which)) \
     X(cuMemAddressReserve, ,                                                                       \
-      (mp_cuda_address *address, size_t size, size_t alignment, mp_cuda_address hint,              \
+      (mp_cuda_address * address, size_t size, size_t alignment, mp_cuda_address hint,             \
        unsigned long long flags))                                                                  \
     X(cuMemAddressFree, , (mp_cuda_address address, size_t size))                                  \
     X(cuMemCreate, ,                                                                               \
-      (mp_cuda_physical *physical, size_t size, const mp_cuda_physical_properties *properties,     \
+      (mp_cuda_physical * physical, size_t size, const mp_cuda_physical_properties *properties,    \
        unsigned long long flags))                                                                  \
     X(cuMemRelease, , (mp_cuda_physical physical))                                                 \
     X(cuMemMap, ,                                                                                  \
@@ -186,28 +186,28 @@ typedef struct {
     X(cuMemsetD8Async, ,                                                                           \
       (mp_cuda_address target, unsigned char byte, size_t size, mp_cuda_stream stream))            \
                                                                                                    \
-    X(cuStreamCreate, , (mp_cuda_stream *stream, unsigned flags))                                  \
+    X(cuStreamCreate, , (mp_cuda_stream * stream, unsigned flags))                                 \
     X(cuStreamDestroy, _v2, (mp_cuda_stream stream))                                               \
     X(cuStreamGetId, , (mp_cuda_stream stream, unsigned long long *id))                            \
-    X(cuStreamGetCtx, , (mp_cuda_stream stream, mp_cuda_context *context))                         \
+    X(cuStreamGetCtx, , (mp_cuda_stream stream, mp_cuda_context * context))                        \
     X(cuStreamGetFlags, , (mp_cuda_stream stream, unsigned *flags))                                \
     X(cuStreamQuery, , (mp_cuda_stream stream))                                                    \
     X(cuStreamSynchronize, , (mp_cuda_stream stream))                                              \
     X(cuStreamWaitEvent, , (mp_cuda_stream stream, mp_cuda_event event, unsigned flags))           \
-    X(cuStreamIsCapturing, , (mp_cuda_stream stream, mp_cuda_capture_status *status))              \
-    X(cuThreadExchangeStreamCaptureMode, , (mp_cuda_capture_mode *mode))                           \
+    X(cuStreamIsCapturing, , (mp_cuda_stream stream, mp_cuda_capture_status * status))             \
+    X(cuThreadExchangeStreamCaptureMode, , (mp_cuda_capture_mode * mode))                          \
                                                                                                    \
     X(cuStreamGetCaptureInfo, _v2,                                                                 \
-      (mp_cuda_stream stream, mp_cuda_capture_status *status, mp_cuda_capture_id *id,              \
-       mp_cuda_graph *graph, const mp_cuda_node **dependencies, size_t *dependency_count))         \
+      (mp_cuda_stream stream, mp_cuda_capture_status * status, mp_cuda_capture_id * id,            \
+       mp_cuda_graph * graph, const mp_cuda_node **dependencies, size_t *dependency_count))        \
     X(cuUserObjectCreate, ,                                                                        \
-      (mp_cuda_user_object *object, void *argument, void (*destroy)(void *), unsigned references,  \
+      (mp_cuda_user_object * object, void *argument, void (*destroy)(void *), unsigned references, \
        unsigned flags))                                                                            \
     X(cuUserObjectRelease, , (mp_cuda_user_object object, unsigned count))                         \
     X(cuGraphRetainUserObject, ,                                                                   \
       (mp_cuda_graph graph, mp_cuda_user_object object, unsigned count, unsigned flags))           \
                                                                                                    \
-    X(cuEventCreate, , (mp_cuda_event *event, unsigned flags))                                     \
+    X(cuEventCreate, , (mp_cuda_event * event, unsigned flags))                                    \
     X(cuEventDestroy, _v2, (mp_cuda_event event))                                                  \
     X(cuEventRecord, , (mp_cuda_event event, mp_cuda_stream stream))                               \
     X(cuEventQuery, , (mp_cuda_event event))                                                       \
@@ -216,8 +216,8 @@ typedef struct {
 
 /* These came with CUDA 12.5, and are NULL in the table of an older driver. */
 #define MP_CUDA_NEWER_VERSION 12050
-#define MP_CUDA_NEWER_CALLS(X)                                                                     \
-    X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event))                          \
+#define MP_CUDA_NEWER_CALLS(X)                                            \
+    X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event)) \
     X(cuCtxWaitEvent, , (mp_cuda_context context, mp_cuda_event event))
 
 typedef struct {

@@ -90,7 +90,8 @@ static bool describe_capture(const mp_cuda_driver *driver, void *handle, mp_stre
     mp_cuda_capture_status status;
     mp_cuda_capture_id capture;
     mp_cuda_graph made;
-    if (!mp_cuda_succeeded(driver->cuStreamGetCaptureInfo(handle, &status, &capture, &made, NULL, NULL)))
+    if (!mp_cuda_succeeded(
+            driver->cuStreamGetCaptureInfo(handle, &status, &capture, &made, NULL, NULL)))
         return false;
     *stream = (mp_stream){MP_NOBODY, NULL, MP_STREAM_CAPTURED};
     if (status != MP_CU_STREAM_CAPTURE_STATUS_ACTIVE) return true; /* It will make no graph. */
@@ -104,14 +105,17 @@ static bool describe_capture(const mp_cuda_driver *driver, void *handle, mp_stre
 bool mp_cuda_describe_stream(const mp_backend *backend, void *handle, bool capturing, bool held,
                              mp_stream *stream) {
     const mp_cuda *device = (const mp_cuda *)backend;
-    if (capturing) return MP_CUDA_IN_CONTEXT(device, describe_capture(device->driver, handle, stream));
+    if (capturing)
+        return MP_CUDA_IN_CONTEXT(device, describe_capture(device->driver, handle, stream));
     unsigned long long id;
     if (handle == MP_CU_STREAM_PER_THREAD)
         *stream = (mp_stream){per_thread_id(), handle, MP_STREAM_DEFAULT};
     else if (!handle || handle == MP_CU_STREAM_LEGACY)
         *stream = (mp_stream){LEGACY_ID, MP_CU_STREAM_LEGACY, MP_STREAM_DEFAULT};
-    else if (!mp_cuda_driver_lost_to_fork() && mp_cuda_succeeded(device->driver->cuStreamGetId(handle, &id)))
-        *stream = (mp_stream){MP_FIRST_STREAM_ID + id, handle, held ? MP_STREAM_HELD : MP_STREAM_BORROWED};
+    else if (!mp_cuda_driver_lost_to_fork() &&
+             mp_cuda_succeeded(device->driver->cuStreamGetId(handle, &id)))
+        *stream = (mp_stream){MP_FIRST_STREAM_ID + id, handle,
+                              held ? MP_STREAM_HELD : MP_STREAM_BORROWED};
     else
         return false;
     return true;
@@ -129,7 +133,8 @@ static bool order_by_event(const mp_cuda *device, mp_cuda_stream waiter, mp_cuda
     if (mp_cuda_is_capturing(device, waiter) || mp_cuda_is_capturing(device, producer) ||
         driver->cuEventCreate(&event, MP_CU_EVENT_DISABLE_TIMING))
         return false;
-    bool ordered = !driver->cuEventRecord(event, producer) && !driver->cuStreamWaitEvent(waiter, event, 0);
+    bool ordered =
+        !driver->cuEventRecord(event, producer) && !driver->cuStreamWaitEvent(waiter, event, 0);
     driver->cuEventDestroy(event);
     return ordered;
 }
@@ -141,8 +146,8 @@ bool mp_cuda_order(const mp_backend *backend, const mp_stream *waiter, const mp_
         producer->kind == MP_STREAM_CAPTURED)
         return mp_cuda_barrier(device) || mp_cuda_wait_for_devices();
     mp_cuda_hold_off_captures();
-    bool ordered =
-        MP_CUDA_IN_CONTEXT(device, order_by_event(device, lasting_handle(waiter), lasting_handle(producer)));
+    bool ordered = MP_CUDA_IN_CONTEXT(
+        device, order_by_event(device, lasting_handle(waiter), lasting_handle(producer)));
     mp_cuda_allow_captures();
     return ordered;
 }

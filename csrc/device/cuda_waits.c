@@ -17,9 +17,15 @@ static atomic_uint captures; /* rises only under the gate, which orders that for
  * address that comes round again cannot fool the exchange. */
 static _Atomic(postponed *) waiting;
 
-void mp_cuda_hold_off_captures(void) { pthread_rwlock_rdlock(&gate); }
-void mp_cuda_allow_captures(void) { pthread_rwlock_unlock(&gate); }
-bool mp_cuda_has_announced_capture(void) { return captures; }
+void mp_cuda_hold_off_captures(void) {
+    pthread_rwlock_rdlock(&gate);
+}
+void mp_cuda_allow_captures(void) {
+    pthread_rwlock_unlock(&gate);
+}
+bool mp_cuda_has_announced_capture(void) {
+    return captures;
+}
 
 void mp_cuda_capture_begins(void) {
     if (mp_cuda_driver_lost_to_fork()) return; /* A thread that is gone may hold the gate. */
@@ -38,8 +44,10 @@ void mp_cuda_retry_postponed(void) {
     bool idle = item && mp_cuda_wait_for_devices();
     for (postponed *next; item; item = next) {
         next = item->next;
-        if (idle && item->action(item->device, item->argument)) free(item);
-        else postpone(item);
+        if (idle && item->action(item->device, item->argument))
+            free(item);
+        else
+            postpone(item);
     }
 }
 
@@ -84,8 +92,9 @@ static bool visit_devices(bool (*visit)(const mp_cuda *, mp_fence *), mp_fence *
     for (int ordinal = 0; done && ordinal < driver->device_count; ordinal++) {
         if (!is_in_use(driver, ordinal)) continue;
         const mp_cuda *device = (const mp_cuda *)mp_cuda_backend(ordinal, &reason);
-        done = device && MP_CUDA_IN_CONTEXT(device, !mp_cuda_is_capturing(device, MP_CU_STREAM_LEGACY) &&
-                                                        visit(device, fence));
+        done = device &&
+               MP_CUDA_IN_CONTEXT(device, !mp_cuda_is_capturing(device, MP_CU_STREAM_LEGACY) &&
+                                              visit(device, fence));
     }
     mp_cuda_allow_captures();
     return done;
@@ -95,7 +104,9 @@ static bool synchronize(const mp_cuda *device, mp_fence *unused) {
     return mp_cuda_succeeded(device->driver->cuCtxSynchronize());
 }
 
-bool mp_cuda_wait_for_devices(void) { return visit_devices(synchronize, NULL); }
+bool mp_cuda_wait_for_devices(void) {
+    return visit_devices(synchronize, NULL);
+}
 
 static bool add_event(const mp_cuda *device, mp_fence *fence) {
     const mp_cuda_driver *driver = device->driver;
@@ -107,7 +118,8 @@ static bool add_event(const mp_cuda *device, mp_fence *fence) {
 }
 
 static bool destroy_events(const mp_cuda_driver *driver, mp_fence *fence) {
-    while (fence->count) driver->cuEventDestroy(fence->events[--fence->count]);
+    while (fence->count)
+        driver->cuEventDestroy(fence->events[--fence->count]);
     return true;
 }
 
@@ -119,7 +131,8 @@ bool mp_fence_record(mp_fence *fence) {
 
 static bool all_events_passed(const mp_cuda_driver *driver, const mp_fence *fence, bool wait) {
     for (unsigned i = 0; i < fence->count; i++)
-        if ((wait ? driver->cuEventSynchronize : driver->cuEventQuery)(fence->events[i])) return false;
+        if ((wait ? driver->cuEventSynchronize : driver->cuEventQuery)(fence->events[i]))
+            return false;
     return true;
 }
 
@@ -134,7 +147,8 @@ void mp_fence_clear(const mp_cuda *device, mp_fence *fence) {
 
 static bool wait_on_device(const mp_cuda *device, mp_fence *fence) {
     for (unsigned i = 0; i < fence->count; i++)
-        if (!mp_cuda_succeeded(device->driver->cuCtxWaitEvent(device->context, fence->events[i]))) return false;
+        if (!mp_cuda_succeeded(device->driver->cuCtxWaitEvent(device->context, fence->events[i])))
+            return false;
     return true;
 }
 

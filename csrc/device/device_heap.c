@@ -18,12 +18,14 @@ typedef struct {
 typedef struct {
     mp_table blocks;
     mp_pieces_held pieces;
-    mp_fence fence; /* frees the cache of MP_NOBODY_UNTIL_FENCE */
+    mp_fence fence;                   /* frees the cache of MP_NOBODY_UNTIL_FENCE */
     uint64_t heirs[REMEMBERED_HEIRS]; /* the streams that have taken over the cache of others */
     unsigned heir_count;
 } device_heap;
 
-static const mp_cuda *device_of(const mp_heap *heap) { return (const mp_cuda *)heap->space.backend; }
+static const mp_cuda *device_of(const mp_heap *heap) {
+    return (const mp_cuda *)heap->space.backend;
+}
 
 bool mp_device_heap_settle(mp_heap *heap) {
     device_heap *state = heap->state;
@@ -42,7 +44,8 @@ static void advance_fence(mp_heap *heap, bool wait) {
     mp_space *space = &heap->space;
     for (int batch = 0; batch < 2; batch++, wait = false) {
         if (!state->fence.count) {
-            if (!mp_owners_count(space, MP_ANYONE).nobody || !mp_fence_record(&state->fence)) return;
+            if (!mp_owners_count(space, MP_ANYONE).nobody || !mp_fence_record(&state->fence))
+                return;
             mp_owners_transfer(space, MP_OF_NOBODY, MP_NOBODY_UNTIL_FENCE);
         }
         if (!mp_fence_is_passed(device_of(heap), &state->fence, wait)) return;
@@ -65,7 +68,8 @@ static bool take_over_cache(mp_heap *heap, const mp_stream *stream) {
 
 /* Whether growing by `size` would pass `factor` times the most that was ever in use. */
 static bool is_over_budget(const mp_heap *heap, size_t size, size_t factor) {
-    return mp_heap_committed(heap) + size > factor * mp_max(heap->peak_used, heap->used + size) + MARGIN;
+    return mp_heap_committed(heap) + size >
+           factor * mp_max(heap->peak_used, heap->used + size) + MARGIN;
 }
 
 /* Cache that others hold, where getting it is better than growing. */
@@ -82,8 +86,9 @@ static mp_extent *claim_cache(mp_heap *heap, mp_shape shape, const mp_stream *st
         if (!(found = mp_owners_fit(space, shape)) && mp_device_heap_settle(heap))
             found = mp_owners_fit(space, shape);
     }
-    if (!found && stream && mp_is_ordinary_stream(stream->id) && held.streams >= shape.size / 2 + 1 &&
-        is_over_budget(heap, shape.size, 1) && take_over_cache(heap, stream))
+    if (!found && stream && mp_is_ordinary_stream(stream->id) &&
+        held.streams >= shape.size / 2 + 1 && is_over_budget(heap, shape.size, 1) &&
+        take_over_cache(heap, stream))
         found = mp_owners_fit(space, shape);
     return found;
 }
@@ -117,7 +122,8 @@ static mp_extent *grow(mp_heap *heap, mp_shape shape, bool is_pinned) {
 static mp_shape shape_of(const mp_demand *demand) {
     uint64_t owner = demand->stream ? demand->stream->id : MP_ANYONE;
     if (owner < MP_FIRST_STREAM_ID || owner == mp_graph_of(owner)) owner = MP_ANYONE;
-    size_t size = mp_round_up(mp_max(demand->size, 1), demand->stream ? MP_DEVICE_ALIGNMENT : MP_ALIGNMENT);
+    size_t size =
+        mp_round_up(mp_max(demand->size, 1), demand->stream ? MP_DEVICE_ALIGNMENT : MP_ALIGNMENT);
     bool is_small = size + mp_excess(demand->alignment, MP_DEVICE_ALIGNMENT) <= MP_GRANULE;
     return (mp_shape){size, demand->alignment, owner | (is_small ? MP_SMALL_BIT : 0)};
 }
@@ -134,11 +140,13 @@ static mp_block take(mp_heap *heap, const mp_demand *demand) {
         reused = (found = claim_cache(heap, shape, demand->stream));
         if (!found) found = grow(heap, shape, !demand->stream);
     }
-    if (!found || !mp_space_prepare(space) || !mp_table_reserve(&state->blocks, sizeof(live_block), 1))
+    if (!found || !mp_space_prepare(space) ||
+        !mp_table_reserve(&state->blocks, sizeof(live_block), 1))
         return (mp_block){0};
     mp_range range = mp_place(shape, found->range.start);
     mp_extent *block = mp_heap_adopt(heap, mp_space_carve(space, found, range), demand);
-    ((live_block *)mp_table_insert(&state->blocks, sizeof(live_block), range.start))->extent = block;
+    ((live_block *)mp_table_insert(&state->blocks, sizeof(live_block), range.start))->extent =
+        block;
     return (mp_block){.extent = block, .reused = reused};
 }
 
@@ -150,9 +158,11 @@ static mp_extent *find(mp_heap *heap, const void *address) {
 
 static void give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_table *blocks = &((device_heap *)heap->state)->blocks;
-    mp_table_remove(blocks, sizeof(live_block), mp_table_find(blocks, sizeof(live_block), block->range.start));
+    mp_table_remove(blocks, sizeof(live_block),
+                    mp_table_find(blocks, sizeof(live_block), block->range.start));
     heap->used -= mp_length(block->range);
-    mp_owners_cache(&heap->space, block, (stream ? stream->id : MP_NOBODY) | (block->stream & MP_SMALL_BIT));
+    mp_owners_cache(&heap->space, block,
+                    (stream ? stream->id : MP_NOBODY) | (block->stream & MP_SMALL_BIT));
 }
 
 /* The next three are for pinned memory. */
@@ -204,6 +214,12 @@ static void destroy(mp_heap *heap) {
     if (left) mp_cuda_after_devices(dispose, device_of(heap), left);
 }
 
-const mp_policy mp_device_policy = {
-    .state_size = sizeof(device_heap), .take = take, .prepare = prepare, .find = find, .give = give,
-    .resize = resize, .copy = copy, .trim = trim, .destroy = destroy};
+const mp_policy mp_device_policy = {.state_size = sizeof(device_heap),
+                                    .take = take,
+                                    .prepare = prepare,
+                                    .find = find,
+                                    .give = give,
+                                    .resize = resize,
+                                    .copy = copy,
+                                    .trim = trim,
+                                    .destroy = destroy};

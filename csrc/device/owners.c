@@ -16,7 +16,8 @@ mp_extent *mp_owners_fit(const mp_space *space, mp_shape shape) {
         MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
             if (!mp_is_open_to(extent, shape.stream)) continue;
             if (mp_place(shape, extent->range.start).end <= extent->range.end &&
-                !is_wasteful(space, extent, shape.size + mp_excess(shape.alignment, MP_GRANULE / 4)))
+                !is_wasteful(space, extent,
+                             shape.size + mp_excess(shape.alignment, MP_GRANULE / 4)))
                 return extent;
             if (++tries == TRIES_PER_BIN) break;
         }
@@ -28,7 +29,9 @@ static unsigned kind_of(uint64_t owner) {
     uint64_t graph = mp_graph_of(owner);
     if (graph) return mp_cuda_graph_is_alive(graph) ? MP_OF_LIVE_GRAPHS : MP_OF_NOBODY;
     if (owner == MP_ANYONE) return 0;
-    return owner == MP_NOBODY ? MP_OF_NOBODY : owner == MP_NOBODY_UNTIL_FENCE ? MP_OF_FENCE : MP_OF_STREAMS;
+    return owner == MP_NOBODY               ? MP_OF_NOBODY
+           : owner == MP_NOBODY_UNTIL_FENCE ? MP_OF_FENCE
+                                            : MP_OF_STREAMS;
 }
 
 mp_holdings mp_owners_count(const mp_space *space, uint64_t tag) {

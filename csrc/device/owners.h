@@ -9,19 +9,22 @@
  * memory with large ones, so that a tiny survivor holds on to two granules at most. */
 #define MP_SMALL_BIT ((uint64_t)1 << 63)
 
-static inline uint64_t mp_owner_of(const mp_extent *extent) { return extent->stream & ~MP_SMALL_BIT; }
+static inline uint64_t mp_owner_of(const mp_extent *extent) {
+    return extent->stream & ~MP_SMALL_BIT;
+}
 
 static inline bool mp_is_ordinary_stream(uint64_t owner) {
     return owner >= MP_FIRST_STREAM_ID && !mp_graph_of(owner);
 }
 
-/* Whether the extent is cached, of the class that `tag` names, and anyone's or the tag's owner's. */
+/* Whether the extent is cached, of the class that `tag` names, and anyone's or the tag's owner's.
+ */
 static inline bool mp_is_open_to(const mp_extent *extent, uint64_t tag) {
     return mp_extent_is(extent, MP_CACHED) &&
            (extent->stream == tag || extent->stream == (MP_ANYONE | (tag & MP_SMALL_BIT)));
 }
 
-#define MP_FOR_EACH_IN(extent, index)              \
+#define MP_FOR_EACH_IN(extent, index)               \
     for (unsigned bin_ = 0; bin_ < MP_BINS; bin_++) \
         MP_FOR_EACH(mp_extent, extent, &(index)->bins[bin_], in_bin)
 

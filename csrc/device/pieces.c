@@ -12,35 +12,43 @@ typedef struct {
     size_t size;
 } mapping;
 
-static const mp_cuda *device_of(const mp_space *space) { return (const mp_cuda *)space->backend; }
+static const mp_cuda *device_of(const mp_space *space) {
+    return (const mp_cuda *)space->backend;
+}
 
 /* Whose new memory is until it is handed out. A stream's own merges with what it has freed. */
 static uint64_t tag_for_new(uint64_t tag) {
-    return !(tag & MP_SMALL_BIT) && mp_is_ordinary_stream(tag) ? tag : MP_ANYONE | (tag & MP_SMALL_BIT);
+    return !(tag & MP_SMALL_BIT) && mp_is_ordinary_stream(tag) ? tag
+                                                               : MP_ANYONE | (tag & MP_SMALL_BIT);
 }
 
 static mp_extent *add_segment(mp_space *space, mp_shape shape, size_t allowed, size_t *needed) {
     *needed = mp_round_up(shape.size + mp_excess(shape.alignment, MP_DEVICE_ALIGNMENT), MP_GRANULE);
     mp_extent *segment = *needed <= allowed ? mp_space_reserve(space, *needed) : NULL;
     if (segment) segment = mp_owners_cache(space, segment, tag_for_new(shape.stream));
-    return segment && mp_place(shape, segment->range.start).end <= segment->range.end ? segment : NULL;
+    return segment && mp_place(shape, segment->range.start).end <= segment->range.end ? segment
+                                                                                      : NULL;
 }
 
 static mp_site site_in(mp_extent *vacant, mp_shape shape) {
     uint64_t tag = tag_for_new(shape.stream);
-    mp_range run = {mp_is_open_to(vacant->before, tag) ? vacant->before->range.start : vacant->range.start,
-                    mp_is_open_to(vacant->after, tag) ? vacant->after->range.end : vacant->range.end};
+    mp_range run = {
+        mp_is_open_to(vacant->before, tag) ? vacant->before->range.start : vacant->range.start,
+        mp_is_open_to(vacant->after, tag) ? vacant->after->range.end : vacant->range.end};
     mp_site site = {vacant, mp_place(shape, run.start)};
-    return site.block.end <= run.end && mp_length(mp_fresh_part(site, MP_GRANULE)) ? site : (mp_site){0};
+    return site.block.end <= run.end && mp_length(mp_fresh_part(site, MP_GRANULE)) ? site
+                                                                                   : (mp_site){0};
 }
 
 /* Addresses cost nothing, and blocks in one segment can always merge. */
 static mp_extent *reserve_addresses(mp_space *space, mp_shape shape) {
     size_t least = mp_round_up(shape.size + shape.alignment, MP_GRANULE);
-    size_t size = mp_round_up((shape.stream & MP_SMALL_BIT ? 2 : 4) * space->backend->memory_size, MP_GRANULE);
+    size_t size = mp_round_up((shape.stream & MP_SMALL_BIT ? 2 : 4) * space->backend->memory_size,
+                              MP_GRANULE);
     for (;; size = mp_round_up(size / 4, MP_GRANULE)) {
         mp_extent *vacant = mp_space_reserve(space, mp_max(size, least));
-        if (vacant || size <= least || mp_cuda_error() != MP_CUDA_ERROR_OUT_OF_MEMORY) return vacant;
+        if (vacant || size <= least || mp_cuda_error() != MP_CUDA_ERROR_OUT_OF_MEMORY)
+            return vacant;
     }
 }
 
@@ -67,14 +75,19 @@ static mp_extent *map_under(mp_pieces_held *held, mp_space *space, mp_shape shap
     mp_site site = find_site(held, space, shape);
     if (!site.vacant) return NULL;
     mp_range fresh = mp_fresh_part(site, MP_GRANULE);
-    size_t piece = shape.stream & MP_SMALL_BIT ? MP_GRANULE : mp_length(fresh) < HUGE_GROWTH ? PIECE : 2 * PIECE;
+    size_t piece = shape.stream & MP_SMALL_BIT      ? MP_GRANULE
+                   : mp_length(fresh) < HUGE_GROWTH ? PIECE
+                                                    : 2 * PIECE;
     *needed = mp_length(fresh);
-    if (*needed > allowed || !mp_table_reserve(&held->mappings, sizeof(mapping), *needed / piece + 1) ||
+    if (*needed > allowed ||
+        !mp_table_reserve(&held->mappings, sizeof(mapping), *needed / piece + 1) ||
         !mp_cuda_map(device_of(space), fresh, piece))
         return NULL;
     for (uintptr_t at = fresh.start; at < fresh.end; at += piece)
-        ((mapping *)mp_table_insert(&held->mappings, sizeof(mapping), at))->size = mp_min(piece, fresh.end - at);
-    return mp_owners_cache(space, mp_space_carve(space, site.vacant, fresh), tag_for_new(shape.stream));
+        ((mapping *)mp_table_insert(&held->mappings, sizeof(mapping), at))->size =
+            mp_min(piece, fresh.end - at);
+    return mp_owners_cache(space, mp_space_carve(space, site.vacant, fresh),
+                           tag_for_new(shape.stream));
 }
 
 mp_extent *mp_pieces_grow(mp_pieces_held *held, mp_space *space, mp_shape shape, size_t allowed,
@@ -85,7 +98,8 @@ mp_extent *mp_pieces_grow(mp_pieces_held *held, mp_space *space, mp_shape shape,
                            : map_under(held, space, shape, allowed, needed);
 }
 
-/* Unmaps from the top, since blocks are taken from the bottom. The extent may be gone afterwards. */
+/* Unmaps from the top, since blocks are taken from the bottom. The extent may be gone afterwards.
+ */
 static size_t unmap_within(mp_pieces_held *held, mp_space *space, mp_extent *cached, size_t bytes) {
     mp_range granules = mp_inner(cached->range, MP_GRANULE), gone = {0, 0};
     for (uintptr_t at = granules.end; at > granules.start && mp_length(gone) < bytes;) {
@@ -102,7 +116,8 @@ static size_t unmap_within(mp_pieces_held *held, mp_space *space, mp_extent *cac
 static size_t free_segments(mp_space *space, size_t bytes) {
     size_t released = 0;
     MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
-        if (released < bytes && first->state == MP_CACHED && !first->after && mp_owner_of(first) == MP_ANYONE)
+        if (released < bytes && first->state == MP_CACHED && !first->after &&
+            mp_owner_of(first) == MP_ANYONE)
             released += mp_space_remove(space, first);
     return released;
 }
@@ -112,7 +127,8 @@ size_t mp_pieces_release(mp_pieces_held *held, mp_space *space, size_t bytes) {
     size_t released = 0;
     MP_FOR_EACH(mp_extent, cached, &space->by_age, by_age) {
         if (released >= bytes || !mp_space_prepare(space)) break;
-        if (mp_owner_of(cached) == MP_ANYONE) released += unmap_within(held, space, cached, bytes - released);
+        if (mp_owner_of(cached) == MP_ANYONE)
+            released += unmap_within(held, space, cached, bytes - released);
     }
     return released;
 }

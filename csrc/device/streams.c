@@ -6,8 +6,10 @@ void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream 
     mp_demand demand = {size, mp_max(alignment, MP_DEVICE_ALIGNMENT), .stream = stream};
     mp_lock(pool);
     block taken = take(pool, &demand, size);
-    if (taken.address) count_allocation(pool, &taken, false);
-    else count_failure(pool);
+    if (taken.address)
+        count_allocation(pool, &taken, false);
+    else
+        count_failure(pool);
     mp_unlock(pool);
     report_allocation(pool, taken.address, size);
     return taken.address;
@@ -25,8 +27,10 @@ void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream) {
 
 mp_status mp_free_on(mp_pool *pool, void *address, const mp_stream *stream, bool may_wait) {
     report_free(pool, address);
-    if (may_wait) mp_lock(pool);
-    else if (!mp_try_lock(pool)) return MP_BUSY;
+    if (may_wait)
+        mp_lock(pool);
+    else if (!mp_try_lock(pool))
+        return MP_BUSY;
     block dead;
     mp_status status = find(pool, address, &dead);
     if (status == MP_OK) {

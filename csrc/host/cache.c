@@ -10,7 +10,8 @@ enum { MOST_MOVED_GRANULES = 8192, MOVE_CANDIDATES = 64 };
 
 size_t mp_host_release(mp_heap *heap, size_t bytes) {
     mp_host_heap *host = mp_host_of(heap);
-    size_t committed = mp_heap_committed(heap), released = mp_space_release_oldest(&heap->space, bytes);
+    size_t committed = mp_heap_committed(heap),
+           released = mp_space_release_oldest(&heap->space, bytes);
     if (!released) return 0;
     host->least_cached = mp_excess(host->least_cached, released);
     /* Releasing maps anew, so the moved granules among these pages merge again. */
@@ -30,7 +31,8 @@ size_t mp_host_allowance(const mp_heap *heap) {
 }
 
 static size_t over_budget(const mp_heap *heap) {
-    return mp_excess(mp_host_needed(heap) + mp_heap_cached(heap), mp_host_of(heap)->peak + mp_host_allowance(heap));
+    return mp_excess(mp_host_needed(heap) + mp_heap_cached(heap),
+                     mp_host_of(heap)->peak + mp_host_allowance(heap));
 }
 
 /* Moves up to `bytes` of idle granules to the start of `fresh`, and returns what stays fresh. */
@@ -47,7 +49,8 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
     for (int tries = 0; next && mp_length(target) && tries < MOVE_CANDIDATES; tries++) {
         mp_extent *source = MP_ITEM(next, mp_extent, by_age);
         mp_range idle = mp_inner(source->range, MP_GRANULE);
-        size_t wanted = mp_min(mp_min(mp_length(idle), mp_length(target)), MOST_MOVED_GRANULES * MP_GRANULE);
+        size_t wanted =
+            mp_min(mp_min(mp_length(idle), mp_length(target)), MOST_MOVED_GRANULES * MP_GRANULE);
         next = next->next;
         if (!wanted) continue;
         mp_range moved = {idle.end - wanted, idle.end - wanted};
@@ -57,7 +60,9 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
             if (!mp_os_move(target.start - MP_GRANULE, mp_range_at(moved.end, MP_GRANULE))) break;
             host->moved_granules++;
         }
-        if (!mp_length(moved) || !mp_space_release(&heap->space, source, moved) || moved.end < idle.end) break;
+        if (!mp_length(moved) || !mp_space_release(&heap->space, source, moved) ||
+            moved.end < idle.end)
+            break;
         next = heap->space.by_age.first;
     }
     return fresh;
@@ -67,8 +72,10 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
  * more is taken than is owed. */
 static void make_way(mp_host_heap *host) {
     if (host->unpaid_rise < MP_LEAST_MARGIN) return;
-    host->owed_by_malloc = mp_placeholders_add(&host->placeholders, host->owed_by_malloc + host->unpaid_rise);
-    for (mp_recall recall; host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);)
+    host->owed_by_malloc =
+        mp_placeholders_add(&host->placeholders, host->owed_by_malloc + host->unpaid_rise);
+    for (mp_recall recall;
+         host->unpaid_rise && mp_loans_recall(host, 0, host->unpaid_rise, &recall);)
         host->unpaid_rise = mp_excess(host->unpaid_rise, mp_loans_reclaim(&recall));
     host->unpaid_rise = 0;
 }
@@ -85,20 +92,22 @@ mp_range mp_host_keep_to_peak(mp_heap *heap, mp_range fresh, bool may_move) {
     if (may_move) fresh = move_idle_granules(heap, fresh, excess);
     size_t released = mp_host_release(heap, over_budget(heap));
     if (!rise)
-        host->extra_margin =
-            mp_min(host->extra_margin + 2 * released + excess / 16, MP_LEAST_MARGIN + host->peak / 16);
+        host->extra_margin = mp_min(host->extra_margin + 2 * released + excess / 16,
+                                    MP_LEAST_MARGIN + host->peak / 16);
     return fresh;
 }
 
 /* In `a = np.empty(n)` the new block is made before the old is freed, and written only after. Under
- * malloc the two are never resident together, so a rise counts only if it was written by such a free. */
+ * malloc the two are never resident together, so a rise counts only if it was written by such a
+ * free. */
 static void discount_unwritten_rises(mp_heap *heap) {
     enum { PIECES = 4 };
     mp_host_heap *host = mp_host_of(heap);
     size_t peak = host->peak;
     for (mp_rise *rise = host->rises; rise < host->rises + MP_RISES; rise++) {
         if (!rise->block) continue;
-        mp_probe probe = mp_probe_of(mp_bytes_of(rise->block), PIECES, rise->block->marks & MP_HAS_CANARY);
+        mp_probe probe =
+            mp_probe_of(mp_bytes_of(rise->block), PIECES, rise->block->marks & MP_HAS_CANARY);
         size_t pieces = probe.count - (unsigned)__builtin_popcount(mp_probe_live(probe));
         rise->bytes = mp_min(rise->bytes, mp_length(probe.range) / probe.count * pieces);
         size_t discount = mp_min(rise->bytes, mp_excess(host->peak, mp_host_needed(heap)));
@@ -131,7 +140,9 @@ static size_t cache_ceiling(const mp_heap *heap) {
     return mp_max(mp_min(memory / 4, mp_excess(memory / 4 * 3, heap->used) / 2), memory / 64);
 }
 
-static size_t idle_addresses(const mp_heap *heap) { return mp_heap_cached(heap) + heap->space.vacant.bytes; }
+static size_t idle_addresses(const mp_heap *heap) {
+    return mp_heap_cached(heap) + heap->space.vacant.bytes;
+}
 
 /* Other allocators cannot ask us for addresses, so under a limit we hold few idle ones. */
 static void shed_idle_addresses(mp_heap *heap) {
@@ -157,7 +168,8 @@ void mp_host_follow_address_limit(mp_heap *heap) {
  * before it were too. Later owners would otherwise make the rest resident bit by bit. */
 static mp_range written_part(mp_host_heap *host, mp_extent *extent, mp_range used) {
     mp_probe probe = mp_probe_of(used, MP_MOST_PEEKS, extent->marks & MP_HAS_CANARY);
-    unsigned written = mp_probe_freed(probe, extent->is_coarse), count = (unsigned)__builtin_popcount(written);
+    unsigned written = mp_probe_freed(probe, extent->is_coarse),
+             count = (unsigned)__builtin_popcount(written);
     unsigned end = written ? mp_log2(written) + 1 : 0;
     if (extent->is_coarse && count > 1 && 2 * end > probe.count) count = end = probe.count;
     if (written == mp_all_pieces(probe)) mp_paging_saw_dense(&host->paging, extent);
@@ -167,7 +179,8 @@ static mp_range written_part(mp_host_heap *host, mp_extent *extent, mp_range use
     return (mp_range){extent->range.start, end ? mp_piece_start(probe, end) : extent->range.start};
 }
 
-static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *block, mp_range used) {
+static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *block,
+                        mp_range used) {
     /* A neighbour makes a shared page resident. */
     if (!mp_has_own_pages(block->heap, block->requested)) used = mp_inner(used, 4096);
     mp_unpoison(used.start, mp_length(used));
@@ -176,9 +189,11 @@ static mp_range examine(mp_host_heap *host, mp_extent *extent, const mp_extent *
     bool counts_faults = mp_length(used) < MP_GRANULE && !(block->marks & MP_ZEROED);
     size_t faults = counts_faults ? mp_os_thread_faults() : 0;
     mp_range kept = written_part(host, extent, used);
-    if (faults && kept.end < extent->range.end && faults == mp_os_thread_faults()) kept = extent->range;
+    if (faults && kept.end < extent->range.end && faults == mp_os_thread_faults())
+        kept = extent->range;
     uint64_t key = mp_forecast_key(block->requested, block->call_site);
-    mp_forecast *surveyed = mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
+    mp_forecast *surveyed =
+        mp_forecast_learn(&host->forecasts, key, extent->range.end - kept.end, !mp_length(kept));
     if (surveyed && !block->is_native && mp_os_huge_page_size() == MP_GRANULE)
         surveyed->thin_granules = mp_probe_thin_granules(used);
     mp_poison(used.start, mp_length(used));
@@ -197,7 +212,8 @@ static size_t bytes_in_question(mp_heap *heap, const mp_extent *block, mp_range 
 }
 
 static void release_around(mp_heap *heap, mp_extent *cached, mp_range range, size_t reach) {
-    range = mp_outer((mp_range){range.start - reach, range.end + reach}, heap->space.backend->page_size);
+    range = mp_outer((mp_range){range.start - reach, range.end + reach},
+                     heap->space.backend->page_size);
     mp_range pages = mp_overlap(range, mp_space_pages_in(&heap->space, cached));
     if (mp_length(pages)) mp_space_release(&heap->space, cached, pages);
 }
@@ -206,8 +222,10 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     mp_host_heap *host = mp_host_of(heap);
     mp_range range = extent->range, kept = range;
     size_t in_question = extent->is_sparse ? 0 : bytes_in_question(heap, block, used);
-    if (extent->is_sparse) kept.end = kept.start;
-    else if (in_question) kept = examine(host, extent, block, used);
+    if (extent->is_sparse)
+        kept.end = kept.start;
+    else if (in_question)
+        kept = examine(host, extent, block, used);
     /* Pages that were never written did not count toward the process's peak. */
     size_t like_blocks = in_question ? in_question / mp_length(used) : 1;
     size_t unwritten = like_blocks * mp_excess(range.end - kept.end, extent->spare);
@@ -219,7 +237,8 @@ size_t mp_host_retire(mp_heap *heap, mp_extent *extent, const mp_extent *block, 
     mp_extent *cached = mp_heap_cache(heap, extent);
     host->peak = mp_max(host->peak, mp_host_needed(heap));
     if (kept.end < range.end && in_question > mp_length(used)) {
-        /* Those that a sample speaks for mostly lie next to it. Later owners would fill any others. */
+        /* Those that a sample speaks for mostly lie next to it. Later owners would fill any others.
+         */
         kept.end = kept.start;
         release_around(heap, cached, range, in_question);
         mp_host_release(heap, over_budget(heap));
@@ -246,12 +265,14 @@ void mp_host_give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
     mp_loans_end(host, block);
     mp_end_protection(heap, block, block->range);
     mp_paging_forget(&host->paging, block);
-    if (block->call_site) mp_forecast_charge_faults(&host->forecasts, mp_forecast_key(size, block->call_site));
+    if (block->call_site)
+        mp_forecast_charge_faults(&host->forecasts, mp_forecast_key(size, block->call_site));
     if (block->marks & MP_ZEROED && mp_thin_set_aside(heap, block)) return;
     mp_page_map_set(block->address, 0, NULL);
     size_t written = mp_host_retire(heap, block, block, mp_bytes_of(block));
     if (was_mapped && written) discount_unwritten_rises(heap);
-    if (size >= MP_SMALLEST_PROBED && mp_model_free(&host->malloc_model, size, was_mapped, written)) {
+    if (size >= MP_SMALLEST_PROBED &&
+        mp_model_free(&host->malloc_model, size, was_mapped, written)) {
         host->size_to_show_malloc = size;
         heap->needs_tending = true;
     }

@@ -20,7 +20,8 @@ static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh)
     if (mp_length(fresh)) block->marks |= MP_MAY_BE_SPARSE;
     mp_unpoison(added.start, mp_length(added));
     /* malloc too extends a small block over its neighbour's warm pages. */
-    mp_range lazy = mp_has_own_pages(heap, size) ? mp_loans_lend(host, block, added, fresh, false) : (mp_range){0, 0};
+    mp_range lazy = mp_has_own_pages(heap, size) ? mp_loans_lend(host, block, added, fresh, false)
+                                                 : (mp_range){0, 0};
     if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
     if (mp_length(added) && mp_grant_canary(heap, block)) mp_set_canary(added);
     mp_host_note_need(heap);
@@ -45,7 +46,8 @@ static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fre
         mp_space_carve(&heap->space, next, extra);
     } else {
         mp_site site = {mp_cached_length(next) ? next->after : next, extra};
-        if (!mp_extent_is(site.vacant, MP_VACANT) || end > mp_free_run(site.vacant).end) return false;
+        if (!mp_extent_is(site.vacant, MP_VACANT) || end > mp_free_run(site.vacant).end)
+            return false;
         mp_range needed = mp_fresh_part(site, heap->space.backend->page_size);
         if (!mp_host_commit(heap, site.vacant, needed)) return false;
         mp_occupy(&heap->space, site, *fresh = needed, 0);
@@ -79,8 +81,9 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
     return start;
 }
 
-/* Copying to warm pages beats faulting in new ones, if it is not done at every small step. A remapped
- * block is a segment, which merges with nothing, so sizes that malloc would keep in its heap stay in ours. */
+/* Copying to warm pages beats faulting in new ones, if it is not done at every small step. A
+ * remapped block is a segment, which merges with nothing, so sizes that malloc would keep in its
+ * heap stay in ours. */
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
     mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
     bool is_rare = 2 * length >= 3 * mp_length(block->range) || !(block->marks & MP_COPIED_TO_GROW);
@@ -94,10 +97,11 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
     bool has_own_pages = mp_has_own_pages(heap, block->requested);
     mp_thin_forget(heap, block);
     if (size <= MP_MAP_UNIT || (!has_own_pages && mp_has_own_pages(heap, size)) ||
-        (size > backend->memory_size && !mp_os_would_grant(size)) || !mp_space_prepare(&heap->space) ||
-        !mp_page_map_prepare(&host->spare_leaf))
+        (size > backend->memory_size && !mp_os_would_grant(size)) ||
+        !mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf))
         return false;
-    uintptr_t end = mp_round_up((uintptr_t)block->address + size, has_own_pages ? backend->page_size : MP_ALIGNMENT);
+    uintptr_t end = mp_round_up((uintptr_t)block->address + size,
+                                has_own_pages ? backend->page_size : MP_ALIGNMENT);
     size_t length = end - block->range.start;
     mp_range fresh = {0, 0};
     mp_loans_end(host, block);
@@ -106,7 +110,8 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
         mp_poison((char *)block->address + size, block->requested - size);
         if (end < block->range.end) shrink(heap, block, end);
     } else if (end > block->range.end) {
-        /* Extending into vacant pages could make two mappings of a block, and a later copy of it. */
+        /* Extending into vacant pages could make two mappings of a block, and a later copy of it.
+         */
         bool is_warm = end - block->range.end <= mp_cached_length(block->after);
         bool remaps = has_own_pages && !is_warm && !is_better_copied(heap, block, length);
         if (!(remaps && remap(heap, block, length, &fresh)) &&
@@ -123,17 +128,21 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
 void mp_host_copy(const mp_block *to, mp_extent *from, size_t size) {
     enum { STEP = 4096 };
     char *source = from->address, *target = to->extent->address;
-    if (size <= COPY_SLICE || mp_length(mp_overlap(to->fresh, mp_range_at((uintptr_t)target, size))) < size) {
+    if (size <= COPY_SLICE ||
+        mp_length(mp_overlap(to->fresh, mp_range_at((uintptr_t)target, size))) < size) {
         memcpy(target, source, size);
         return;
     }
     target[size - 1] = source[size - 1]; /* over any canary */
     for (size_t done = 0, end; done < size; done = end) {
-        end = mp_min(mp_round_down((uintptr_t)source + done + COPY_SLICE, MP_GRANULE) - (uintptr_t)source, size);
+        end = mp_min(mp_round_down((uintptr_t)source + done + COPY_SLICE, MP_GRANULE) -
+                         (uintptr_t)source,
+                     size);
         for (size_t at = done; at < end; at += STEP)
             if (!mp_is_filled_with(source + at, mp_min(STEP, end - at), 0))
                 memcpy(target + at, source + at, mp_min(STEP, end - at));
-        mp_range copied = mp_inner(mp_range_at((uintptr_t)source + done, end - done), mp_os_page_size());
+        mp_range copied =
+            mp_inner(mp_range_at((uintptr_t)source + done, end - done), mp_os_page_size());
         if (mp_length(copied)) mp_os_discard(copied);
     }
     from->is_sparse = true;

@@ -11,29 +11,41 @@
 /* Guards nothing else, so any order will do. */
 static _Atomic mp_huge_pages huge_pages = MP_HUGE_ALLOWED;
 
-void mp_host_set_huge_pages(mp_huge_pages mode) { huge_pages = mode; }
-mp_huge_pages mp_host_huge_pages(void) { return huge_pages; }
+void mp_host_set_huge_pages(mp_huge_pages mode) {
+    huge_pages = mode;
+}
+mp_huge_pages mp_host_huge_pages(void) {
+    return huge_pages;
+}
 
-static uint64_t (*_Atomic call_site_reader)(void); /* sequentially consistent, which publishes its state */
+static uint64_t (*_Atomic call_site_reader)(
+    void); /* sequentially consistent, which publishes its state */
 
-void mp_host_set_call_site_reader(uint64_t (*reader)(void)) { call_site_reader = reader; }
+void mp_host_set_call_site_reader(uint64_t (*reader)(void)) {
+    call_site_reader = reader;
+}
 
-/* The depth of the stack tells most paths through C code apart. A thread's descriptor is at the base
- * of its stack, so workers that run the same code agree. */
+/* The depth of the stack tells most paths through C code apart. A thread's descriptor is at the
+ * base of its stack, so workers that run the same code agree. */
 uint64_t mp_host_call_site(void) {
-    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)pthread_self() + (call_site_reader ? call_site_reader() : 0);
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)pthread_self() +
+           (call_site_reader ? call_site_reader() : 0);
 }
 
 /* ---- The back end ---- */
 
-static uintptr_t reserve(const mp_backend *host, size_t size) { return mp_os_reserve(size, MP_GRANULE); }
+static uintptr_t reserve(const mp_backend *host, size_t size) {
+    return mp_os_reserve(size, MP_GRANULE);
+}
 
 static bool unreserve(const mp_backend *host, mp_range pages) {
     mp_prefault_cancel(pages);
     return mp_os_unmap(pages);
 }
 
-static size_t address_limit(const mp_backend *host) { return mp_os_address_limit(); }
+static size_t address_limit(const mp_backend *host) {
+    return mp_os_address_limit();
+}
 
 /* Vacant memory never has huge pages, whatever the system's default: one touch would cost a whole
  * granule, and the kernel would in time fill the holes that we made. */
@@ -54,16 +66,22 @@ static bool discard(mp_range pages, mp_range owned) {
  * that after a failure all the pages can still be used. */
 static bool release(const mp_backend *host, mp_range pages, mp_range vacant, mp_range owned) {
     mp_prefault_cancel(pages);
-    mp_range granules = mp_outer(pages, MP_GRANULE), emptied = mp_overlap(granules, mp_inner(vacant, MP_GRANULE));
-    bool has_advice = mp_length(granules) == MP_GRANULE && mp_length(mp_overlap(vacant, granules)) > mp_length(pages);
+    mp_range granules = mp_outer(pages, MP_GRANULE),
+             emptied = mp_overlap(granules, mp_inner(vacant, MP_GRANULE));
+    bool has_advice = mp_length(granules) == MP_GRANULE &&
+                      mp_length(mp_overlap(vacant, granules)) > mp_length(pages);
     if (!mp_length(emptied)) return has_advice ? mp_os_discard(pages) : discard(pages, owned);
     return discard((mp_range){pages.start, emptied.start}, owned) &&
            discard((mp_range){emptied.end, pages.end}, owned) && mp_os_decommit(emptied);
 }
 
-static void *allocate(const mp_backend *host, size_t size) { return malloc(size); }
+static void *allocate(const mp_backend *host, size_t size) {
+    return malloc(size);
+}
 
-static void deallocate(const mp_backend *host, void *block) { free(block); }
+static void deallocate(const mp_backend *host, void *block) {
+    free(block);
+}
 
 /* ---- The policy ---- */
 
@@ -143,7 +161,8 @@ static void initialize(void) {
     backend.page_size = mp_os_page_size();
     backend.memory_size = mp_os_memory_size();
     mp_os_huge_page_size(); /* reads the system's settings now, and not on a thread of ours */
-    mp_os_show_malloc(1);   /* Beneath another allocator, glibc's has yet to start, and two threads must not start it. */
+    mp_os_show_malloc(1);   /* Beneath another allocator, glibc's has yet to start, and two threads
+                               must not start it. */
     mp_initialize();
     reset_services();
     pthread_atfork(before_fork, after_fork_in_parent, reset_services);

@@ -16,8 +16,8 @@ typedef enum {
 void mp_host_set_huge_pages(mp_huge_pages mode);
 mp_huge_pages mp_host_huge_pages(void);
 
-/* An interpreter's calls all come from the same C code, so it supplies a hash of its own place. That
- * is read under a pool's lock, on any thread. */
+/* An interpreter's calls all come from the same C code, so it supplies a hash of its own place.
+ * That is read under a pool's lock, on any thread. */
 void mp_host_set_call_site_reader(uint64_t (*reader)(void));
 uint64_t mp_host_call_site(void);
 

@@ -57,18 +57,23 @@ struct mp_host_heap {
 
     /* The janitor's. */
     bool watched;
-    size_t recent_peak;   /* of bytes needed, since it last looked */
-    size_t least_cached;  /* since it last swept: this much was never needed */
-    size_t resident_need; /* the most that the process would have held had this pool cached nothing */
-    size_t most_others;   /* of the process's bytes that are not this pool's, over the same time */
+    size_t recent_peak;  /* of bytes needed, since it last looked */
+    size_t least_cached; /* since it last swept: this much was never needed */
+    size_t
+        resident_need;  /* the most that the process would have held had this pool cached nothing */
+    size_t most_others; /* of the process's bytes that are not this pool's, over the same time */
     size_t to_release;
     unsigned looks_owed; /* at thin blocks */
 };
 
-static inline mp_host_heap *mp_host_of(const mp_heap *heap) { return heap->state; }
+static inline mp_host_heap *mp_host_of(const mp_heap *heap) {
+    return heap->state;
+}
 
 /* The bytes of live blocks, but for those that are expected to stay unwritten. */
-static inline size_t mp_host_needed(const mp_heap *heap) { return heap->used - mp_host_of(heap)->spare; }
+static inline size_t mp_host_needed(const mp_heap *heap) {
+    return heap->used - mp_host_of(heap)->spare;
+}
 
 /* How far beyond a small block the heap may grow, so that a second core has pages to fault in. */
 static inline size_t mp_host_lookahead(const mp_heap *heap) {
@@ -102,7 +107,9 @@ static inline bool mp_fits_mallocs_heap(const mp_heap *heap, size_t size) {
 }
 
 /* A block that grows may get a segment of its own, which is a kernel mapping or two. */
-static inline bool mp_may_add_segment(const mp_heap *heap) { return heap->space.segment_count < 8192; }
+static inline bool mp_may_add_segment(const mp_heap *heap) {
+    return heap->space.segment_count < 8192;
+}
 
 /* From here up malloc would at first map a block, and a program may protect or lock all its pages.
  * So it shares none, and starts some way into the first. Sizes that a thread's cache takes for
@@ -111,9 +118,11 @@ static inline bool mp_has_own_pages(const mp_heap *heap, size_t size) {
     return size + MP_ALIGNMENT > 32 * heap->space.backend->page_size;
 }
 
-/* For pages that a block gives up. Its locks and protection end where malloc would have unmapped them. */
+/* For pages that a block gives up. Its locks and protection end where malloc would have unmapped
+ * them. */
 static inline void mp_end_protection(const mp_heap *heap, const mp_extent *block, mp_range pages) {
-    if (block->marks & MP_MALLOC_WOULD_MAP && mp_has_own_pages(heap, block->requested)) mp_os_reset_protection(pages);
+    if (block->marks & MP_MALLOC_WOULD_MAP && mp_has_own_pages(heap, block->requested))
+        mp_os_reset_protection(pages);
 }
 
 static inline mp_range mp_bytes_of(const mp_extent *block) {

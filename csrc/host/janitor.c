@@ -53,19 +53,24 @@ static size_t note_other_memory(mp_pool *pool, size_t resident) {
     return mp_min(host->most_others - before, MOST_GROWTH);
 }
 
-/* The rule of the peak, for the whole process: when other memory grows, free pages make way, and the
- * cache for as much again by the next tick. */
+/* The rule of the peak, for the whole process: when other memory grows, free pages make way, and
+ * the cache for as much again by the next tick. */
 static void relieve_pressure(mp_pool *pool, size_t resident) {
     mp_heap *heap = &pool->heap;
     mp_host_heap *host = mp_host_of(heap);
     size_t growth = note_other_memory(pool, resident);
-    size_t need = mp_excess(resident + mp_excess(host->recent_peak, mp_host_needed(heap)), mp_heap_cached(heap));
+    size_t need = mp_excess(resident + mp_excess(host->recent_peak, mp_host_needed(heap)),
+                            mp_heap_cached(heap));
     host->resident_need = mp_max(host->resident_need, need);
     host->recent_peak = mp_host_needed(heap);
-    size_t surplus = mp_excess(resident + growth, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
+    size_t surplus =
+        mp_excess(resident + growth, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
     host->to_release = mp_max(host->to_release, surplus);
-    /* Other memory has taken that share of the peak, and is to make way if the pool needs it again. */
-    if (surplus) host->peak = mp_min(host->peak, mp_host_needed(heap) + mp_excess(mp_heap_cached(heap), surplus));
+    /* Other memory has taken that share of the peak, and is to make way if the pool needs it again.
+     */
+    if (surplus)
+        host->peak =
+            mp_min(host->peak, mp_host_needed(heap) + mp_excess(mp_heap_cached(heap), surplus));
     mp_shed_slabs(pool, growth);
 }
 
@@ -100,7 +105,8 @@ static void sweep(mp_pool *pool) {
 /* One step of what is owed. Returns whether there was any. */
 static bool release_some(mp_pool *pool) {
     mp_host_heap *host = mp_host_of(&pool->heap);
-    if (!host->to_release) return mp_slabs_shed_oldest(&pool->slabs, &pool->heap, pool->slabs.epoch - 1);
+    if (!host->to_release)
+        return mp_slabs_shed_oldest(&pool->slabs, &pool->heap, pool->slabs.epoch - 1);
     size_t released = mp_host_release(&pool->heap, mp_min(host->to_release, MP_GRANULE));
     host->to_release = released ? mp_excess(host->to_release, released) : 0;
     return true;
@@ -126,8 +132,9 @@ static void visit(mp_pool *pool, round_of_pools *round) {
     round->is_hasty |= host->looks_owed && --host->looks_owed;
     bool is_owing = true;
     for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
-        is_owing = release_some(pool) ||
-                   (!round->recall.count && mp_loans_recall(host, LOAN_TICKS, SIZE_MAX, &round->recall));
+        is_owing =
+            release_some(pool) ||
+            (!round->recall.count && mp_loans_recall(host, LOAN_TICKS, SIZE_MAX, &round->recall));
     round->any_owing |= is_owing || round->recall.count;
 }
 
@@ -148,7 +155,8 @@ static void work(void) {
     int64_t now = mp_os_now_ns(), next_tick = now + TICK_NS, next_sweep = now + SWEEP_NS;
     for (int64_t nap = TICK_NS; mp_service_sleep(&mp_janitor, nap);) {
         now = mp_os_now_ns();
-        round_of_pools round = {.is_tick = now >= next_tick, .is_sweep = now >= next_tick && now >= next_sweep};
+        round_of_pools round = {.is_tick = now >= next_tick,
+                                .is_sweep = now >= next_tick && now >= next_sweep};
         if (round.is_tick) next_tick = now + TICK_NS;
         if (round.is_sweep) next_sweep = now + SWEEP_NS;
         visit_pools(&round);

@@ -8,7 +8,8 @@
 
 extern MP_HIDDEN mp_service mp_janitor;
 
-/* The policy's `tend`: starts our threads, and does whatever else had to wait for the pool's lock. */
+/* The policy's `tend`: starts our threads, and does whatever else had to wait for the pool's lock.
+ */
 void mp_host_tend(mp_pool *pool, mp_occasion occasion);
 
 #endif

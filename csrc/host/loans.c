@@ -7,7 +7,9 @@
 #define MOST_PILED_UP (16 * MP_MIB)
 
 static mp_list *list_of(mp_loans *loans, const mp_extent *block) {
-    return !block->exposed ? &loans->secured : block->marks & MP_OVERDUE ? &loans->overdue : &loans->exposed;
+    return !block->exposed             ? &loans->secured
+           : block->marks & MP_OVERDUE ? &loans->overdue
+                                       : &loans->exposed;
 }
 
 static void close_loan(mp_loans *loans, mp_extent *block) {
@@ -25,7 +27,9 @@ static mp_probe probe_of(const mp_extent *block) {
     return mp_probe_of(block->loan, MP_MOST_PEEKS, block->marks & MP_HAS_CANARY);
 }
 
-static bool is_filled(const mp_extent *block) { return mp_is_nearly_all(probe_of(block), mp_probe_live(probe_of(block))); }
+static bool is_filled(const mp_extent *block) {
+    return mp_is_nearly_all(probe_of(block), mp_probe_live(probe_of(block)));
+}
 
 void mp_loans_end(mp_host_heap *host, mp_extent *block) {
     mp_loans *loans = &host->loans;
@@ -33,7 +37,8 @@ void mp_loans_end(mp_host_heap *host, mp_extent *block) {
     if (block->marks & MP_ON_LOAN) close_loan(loans, block);
 }
 
-/* Closes a list's oldest loan if it has been written, and otherwise makes it the last of the overdue. */
+/* Closes a list's oldest loan if it has been written, and otherwise makes it the last of the
+ * overdue. */
 static bool close_oldest(mp_host_heap *host, mp_list *list) {
     mp_extent *oldest = MP_ITEM(list->first, mp_extent, in_loans);
     if (is_filled(oldest)) {
@@ -47,7 +52,8 @@ static bool close_oldest(mp_host_heap *host, mp_list *list) {
     return false;
 }
 
-/* The same, for a list whose loans come round again. After a run of failures, small requests share a probe. */
+/* The same, for a list whose loans come round again. After a run of failures, small requests share
+ * a probe. */
 static bool try_again(mp_host_heap *host, mp_list *list, size_t asked) {
     size_t *refused = &host->loans.refused_bytes[list == &host->loans.secured];
     *refused += asked;
@@ -60,8 +66,10 @@ static bool make_room(mp_host_heap *host, size_t bytes, size_t most) {
     mp_loans *loans = &host->loans;
     if (bytes > most) return false;
     while (loans->exposed_bytes + bytes > most) {
-        if (loans->exposed.first) close_oldest(host, &loans->exposed);
-        else if (!try_again(host, &loans->overdue, bytes)) return false;
+        if (loans->exposed.first)
+            close_oldest(host, &loans->exposed);
+        else if (!try_again(host, &loans->overdue, bytes))
+            return false;
     }
     return true;
 }
@@ -71,21 +79,24 @@ static void keep_small(const mp_extent *block, uintptr_t address) {
     mp_paging_set(mp_within_segment(block, mp_outer(mp_range_at(address, 0), MP_GRANULE)), false);
 }
 
-mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros, bool lends_zeros) {
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros,
+                       bool lends_zeros) {
     mp_loans *loans = &host->loans;
     size_t warm = mp_length(range) - (lends_zeros ? 0 : mp_length(mp_overlap(range, zeros)));
     mp_range lazy = {0, 0};
     if (warm < MP_SMALLEST_PROBED) return lazy;
     block->loan = range;
     mp_probe_clear(probe_of(block), zeros);
-    /* Freeing part of a huge page splits it for good, so the room is chiefly for the ends of blocks. */
+    /* Freeing part of a huge page splits it for good, so the room is chiefly for the ends of
+     * blocks. */
     mp_range granules = mp_inner(range, MP_GRANULE);
     size_t ends = mp_length(range) - mp_length(granules);
     bool fills = host->forecasts.by_site[block->call_site] == MP_FILLED;
     if ((warm > ends && !fills) || !make_room(host, warm, MP_MOST_EXPOSED)) {
         lazy = granules;
         warm = ends;
-        if (!(fills || mp_length(lazy)) || !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
+        if (!(fills || mp_length(lazy)) ||
+            !make_room(host, warm, MP_MOST_EXPOSED + fills * 2 * MP_GRANULE)) {
             lazy = mp_inner(range, mp_os_page_size());
             warm = 0;
             keep_small(block, lazy.start);
@@ -112,8 +123,10 @@ static mp_extent *oldest_secured(mp_loans *loans, uint8_t least_age) {
     mp_list *lists[] = {&loans->secured, &loans->overdue, &loans->exposed};
     for (int list = 0; list < 3; list++) {
         MP_FOR_EACH(mp_extent, block, lists[list], in_loans) {
-            if (block->is_secured && (uint8_t)(loans->now - (block->marks >> 8)) >= least_age) return block;
-            if (lists[list] == &loans->secured) break; /* the rest are younger, or will come round */
+            if (block->is_secured && (uint8_t)(loans->now - (block->marks >> 8)) >= least_age)
+                return block;
+            if (lists[list] == &loans->secured)
+                break; /* the rest are younger, or will come round */
         }
     }
     return NULL;
@@ -125,22 +138,27 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     if (!block) return false;
     mp_probe probe = probe_of(block);
     unsigned written = mp_probe_live(probe), unwritten = mp_all_pieces(probe) & ~written;
-    if (mp_is_nearly_all(probe, written)) mp_forecast_note_filling(&host->forecasts, block, true);
-    else if (4u * __builtin_popcount(written) <= probe.count) host->forecasts.by_site[block->call_site] = MP_KEPT_BARE;
+    if (mp_is_nearly_all(probe, written))
+        mp_forecast_note_filling(&host->forecasts, block, true);
+    else if (4u * __builtin_popcount(written) <= probe.count)
+        host->forecasts.by_site[block->call_site] = MP_KEPT_BARE;
     /* A written spot vouches for little of its piece, if the next is unwritten. */
     unsigned wanted = unwritten | unwritten << 1 | unwritten >> 1;
     /* From the top, which would be written last, and at least one piece further on each call. */
     size_t pieces_owed = bytes / (mp_length(block->loan) / probe.count) + 1;
-    unsigned top = probe.count - block->pieces_recalled, bottom = (unsigned)mp_excess(top, pieces_owed);
+    unsigned top = probe.count - block->pieces_recalled,
+             bottom = (unsigned)mp_excess(top, pieces_owed);
     wanted &= (1u << top) - (1u << bottom);
     block->pieces_recalled = (uint8_t)(probe.count - bottom);
     size_t unit = block->exposed ? MP_GRANULE : mp_os_page_size();
     *recall = (mp_recall){.splits = block->is_native};
     for (unsigned first = 0, end; first < probe.count; first = end + 1) {
-        for (end = first; end < probe.count && wanted >> end & 1;) end++;
+        for (end = first; end < probe.count && wanted >> end & 1;)
+            end++;
         /* Both ends round up, so that nothing is left between one call's run and the next's. */
         mp_range pages = {mp_round_up(mp_piece_start(probe, first), unit),
-                          mp_min(mp_round_up(mp_piece_start(probe, end), unit), mp_round_down(block->loan.end, unit))};
+                          mp_min(mp_round_up(mp_piece_start(probe, end), unit),
+                                 mp_round_down(block->loan.end, unit))};
         if (mp_length(pages)) recall->runs[recall->count++] = pages;
     }
     if (recall->count) {
@@ -157,7 +175,8 @@ bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_rec
     return true;
 }
 
-/* Reading untouched memory would cost it its huge pages on older kernels, so this gives up early. */
+/* Reading untouched memory would cost it its huge pages on older kernels, so this gives up early.
+ */
 static void split_if_thinly_written(mp_range granules) {
     size_t credit = 1;
     for (uintptr_t at = granules.start; at < granules.end && credit; at += MP_GRANULE) {
@@ -174,10 +193,13 @@ static void split_if_thinly_written(mp_range granules) {
 
 size_t mp_loans_reclaim(const mp_recall *recall) {
     size_t bytes = 0;
-    for (const mp_range *run = recall->runs; run < recall->runs + recall->count; bytes += mp_length(*run++)) {
+    for (const mp_range *run = recall->runs; run < recall->runs + recall->count;
+         bytes += mp_length(*run++)) {
         /* In slices, since the program cannot map anything during one. */
-        for (uintptr_t at = run->start; at < run->end; at = mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE)
-            mp_os_reclaim((mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
+        for (uintptr_t at = run->start; at < run->end;
+             at = mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE)
+            mp_os_reclaim(
+                (mp_range){at, mp_min(mp_round_down(at, MP_GRANULE) + 4 * MP_GRANULE, run->end)});
         if (recall->splits) split_if_thinly_written(mp_inner(*run, MP_GRANULE));
     }
     return bytes;

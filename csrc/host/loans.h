@@ -33,18 +33,21 @@ enum {
 
 /* All zeros is the start. */
 typedef struct {
-    /* Oldest first. A loan with any part exposed is in one of the first two, and counts as exposed. */
+    /* Oldest first. A loan with any part exposed is in one of the first two, and counts as exposed.
+     */
     mp_list exposed, overdue, secured;
     size_t exposed_bytes, secured_bytes;
-    size_t crowded_at;                   /* exposed bytes that left no room for a small loan, or 0 */
-    size_t refused_bytes[2];             /* since an overdue loan, and a secured one, was last closed */
-    size_t secured_count;                /* in all three */
-    uint8_t now; /* whoever keeps time advances this */
+    size_t crowded_at;       /* exposed bytes that left no room for a small loan, or 0 */
+    size_t refused_bytes[2]; /* since an overdue loan, and a secured one, was last closed */
+    size_t secured_count;    /* in all three */
+    uint8_t now;             /* whoever keeps time advances this */
 } mp_loans;
 
 /* Lends `range` of a block, of which `zeros` is not resident, but is lent too if it is to have huge
- * pages. Returns the pages that must be freed lazily, or else discarded, before the block is used. */
-mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros, bool lends_zeros);
+ * pages. Returns the pages that must be freed lazily, or else discarded, before the block is used.
+ */
+mp_range mp_loans_lend(mp_host_heap *host, mp_extent *block, mp_range range, mp_range zeros,
+                       bool lends_zeros);
 void mp_loans_end(mp_host_heap *host, mp_extent *block);
 /* Whether a request is to be refused warm pages. */
 bool mp_loans_decline(mp_host_heap *host, size_t size);
@@ -57,7 +60,8 @@ typedef struct {
 
 /* Calls in about `bytes` of the oldest secured loan, if it is of `least_age` or more. */
 bool mp_loans_recall(mp_host_heap *host, uint8_t least_age, size_t bytes, mp_recall *recall);
-/* Takes the pages, and returns their length. It needs no lock, and is safe whatever has become of their block. */
+/* Takes the pages, and returns their length. It needs no lock, and is safe whatever has become of
+ * their block. */
 size_t mp_loans_reclaim(const mp_recall *recall);
 
 #endif

@@ -44,7 +44,8 @@ static inline mp_malloc_choice mp_model_malloc(mp_malloc_model *model, size_t si
 }
 
 /* Returns whether the threshold rose past a step, of which there are eight to a doubling. */
-static inline bool mp_model_free(mp_malloc_model *model, size_t size, bool was_mapped, size_t written) {
+static inline bool mp_model_free(mp_malloc_model *model, size_t size, bool was_mapped,
+                                 size_t written) {
     if (was_mapped) {
         size_t before = model->largest_unmapped;
         if (size < mp_malloc_threshold(model) || size >= MP_MOST_THRESHOLD) return false;
@@ -53,7 +54,8 @@ static inline bool mp_model_free(mp_malloc_model *model, size_t size, bool was_m
     }
     model->free_bytes += size;
     model->written_bytes += mp_min(written, size);
-    if (model->free_bytes + MP_TOP_PAD >= 2 * mp_malloc_threshold(model)) model->free_bytes = model->written_bytes = 0;
+    if (model->free_bytes + MP_TOP_PAD >= 2 * mp_malloc_threshold(model))
+        model->free_bytes = model->written_bytes = 0;
     return false;
 }
 

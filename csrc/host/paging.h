@@ -5,8 +5,9 @@
  * huge pages inside large arrays. Only while the program is seen to fill its new blocks do we
  * "speculate", and grow by whole huge pages whatever the size of the block.
  *
- * A virtual machine may have returned its free huge pages to its host, while small ones are at hand,
- * and then they are up to eight times as slow. So faults are timed, and slow ones pause speculation. */
+ * A virtual machine may have returned its free huge pages to its host, while small ones are at
+ * hand, and then they are up to eight times as slow. So faults are timed, and slow ones pause
+ * speculation. */
 #ifndef MP_PAGING_H
 #define MP_PAGING_H
 
@@ -14,9 +15,9 @@
 
 /* All zeros is the start. */
 typedef struct {
-    int confidence; /* speculate while positive */
+    int confidence;         /* speculate while positive */
     unsigned wrong_guesses; /* that are live */
-    mp_extent *sample; /* the live block that will be probed next */
+    mp_extent *sample;      /* the live block that will be probed next */
     bool sample_speculated;
     size_t growth_since_sample;
 } mp_paging;
@@ -27,13 +28,15 @@ bool mp_paging_speculates(mp_paging *paging, const mp_demand *demand, bool fills
 /* Whether the guess is safe enough to fault pages in before they are touched. */
 bool mp_paging_is_sure(const mp_paging *paging);
 /* Called after: `fresh` is the memory that was vacant. Returns whether it is to have huge pages. */
-bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh, bool speculated);
+bool mp_paging_advise(mp_paging *paging, mp_extent *block, const mp_demand *demand, mp_range fresh,
+                      bool speculated);
 /* Whether a block that is growing to this size should have huge pages throughout. */
 bool mp_paging_suits_growth(const mp_paging *paging, size_t size);
 /* Gives the advice, unless the program wants none given. */
 void mp_paging_set(mp_range pages, bool huge);
 
-/* Faults in any part of an untouched huge page, and learns from the time it takes. Any thread may. */
+/* Faults in any part of an untouched huge page, and learns from the time it takes. Any thread may.
+ */
 void mp_time_huge_fault(mp_range pages);
 bool mp_huge_pages_are_slow(void);
 

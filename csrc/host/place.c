@@ -7,7 +7,8 @@
 #include "os/sanitizer.h"
 
 #define LEAST_SEGMENT (64 * MP_MIB)
-#define MOST_EAGER (12 * MP_MIB) /* larger blocks are faulted in only as they are seen to be written */
+#define MOST_EAGER \
+    (12 * MP_MIB) /* larger blocks are faulted in only as they are seen to be written */
 
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
  * wait for unrelated stores. So blocks start this far apart within the period. */
@@ -20,9 +21,11 @@ static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, size_t *o
     if (demand->slab) return (mp_shape){size, demand->alignment, 0};
     if (!mp_has_own_pages(heap, size)) {
         if (size >= 16 * STAGGER_PERIOD) size += (STAGGER - size) % STAGGER_PERIOD;
-        return (mp_shape){mp_round_up(mp_max(size, MP_MAP_UNIT), MP_ALIGNMENT), demand->alignment, 0};
+        return (mp_shape){mp_round_up(mp_max(size, MP_MAP_UNIT), MP_ALIGNMENT), demand->alignment,
+                          0};
     }
-    *offset = mp_round_down((mp_host_of(heap)->stagger += STAGGER) % STAGGER_PERIOD, demand->alignment);
+    *offset =
+        mp_round_down((mp_host_of(heap)->stagger += STAGGER) % STAGGER_PERIOD, demand->alignment);
     /* Without remapping, only room to spare keeps repeated growth from being quadratic. */
     if (!MP_OS_LINUX && demand->grown) size += size / 2;
     size += mp_excess(STAGGER_PERIOD, demand->alignment);
@@ -48,30 +51,36 @@ static mp_site site_of_own_segment(mp_space *space, mp_shape shape) {
     return vacant ? (mp_site){vacant, mp_range_at(vacant->range.start, shape.size)} : (mp_site){0};
 }
 
-static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand *demand, bool reuse) {
+static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand *demand,
+                            bool reuse) {
     mp_shape shape = asked->shape;
     mp_host_heap *host = mp_host_of(heap);
     const mp_backend *backend = heap->space.backend;
     if (shape.size > backend->memory_size && !mp_os_would_grant(shape.size)) return (mp_block){0};
     /* The kernel can grow a block without copying only if it is all one mapping. */
-    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE && mp_may_add_segment(heap) &&
-                 !mp_fits_mallocs_heap(heap, demand->size);
+    bool alone = MP_OS_LINUX && demand->grown && demand->size >= MP_GRANULE &&
+                 mp_may_add_segment(heap) && !mp_fits_mallocs_heap(heap, demand->size);
     /* Small loans that must be secured would split each new huge page at once. */
-    bool may_be_huge = !alone && !asked->is_thin && !(host->loans.crowded_at && demand->size < 2 * MP_GRANULE);
-    bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, asked->fills, mp_heap_committed(heap));
+    bool may_be_huge =
+        !alone && !asked->is_thin && !(host->loans.crowded_at && demand->size < 2 * MP_GRANULE);
+    bool speculate = may_be_huge && mp_paging_speculates(&host->paging, demand, asked->fills,
+                                                         mp_heap_committed(heap));
     size_t reserved = heap->space.reserved;
-    mp_site site = alone ? site_of_own_segment(&heap->space, shape)
-                         : mp_find_site(&heap->space, shape, (mp_siting){reuse, speculate, LEAST_SEGMENT});
+    mp_site site =
+        alone ? site_of_own_segment(&heap->space, shape)
+              : mp_find_site(&heap->space, shape, (mp_siting){reuse, speculate, LEAST_SEGMENT});
     if (heap->space.reserved != reserved) host->address_limit = backend->address_limit(backend);
     if (!site.vacant) return (mp_block){0};
     mp_range fresh = mp_fresh_part(site, speculate ? MP_GRANULE : backend->page_size);
     bool is_eager = speculate && demand->size <= (asked->fills ? MOST_EAGER : 2 * MP_GRANULE) &&
                     mp_paging_is_sure(&host->paging) && !asked->unwritten;
     if (is_eager && mp_length(fresh) == MP_GRANULE)
-        fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap), mp_round_down(site.vacant->range.end, MP_GRANULE)));
+        fresh.end = mp_max(fresh.end, mp_min(fresh.end + mp_host_lookahead(heap),
+                                             mp_round_down(site.vacant->range.end, MP_GRANULE)));
     if (!mp_host_commit(heap, site.vacant, fresh)) return (mp_block){0};
     mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, site, fresh, 0), demand);
-    host->spare += block->spare = mp_min(asked->unwritten, mp_length(mp_overlap(fresh, block->range)));
+    host->spare += block->spare =
+        mp_min(asked->unwritten, mp_length(mp_overlap(fresh, block->range)));
     bool is_huge = may_be_huge && mp_paging_advise(&host->paging, block, demand, fresh, speculate);
     block->is_coarse = is_huge && demand->size <= MP_MOST_PEEKS * MP_GRANULE;
     uintptr_t grown_to = fresh.end;
@@ -79,13 +88,17 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
     fresh = mp_host_keep_to_peak(heap, fresh, reuse && !alone);
     /* Some of the cache beyond the block may just have been released. The program is about to fault
      * in the first granule itself. */
-    mp_range ahead = {fresh.start + 1, mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
+    mp_range ahead = {fresh.start + 1,
+                      mp_min(grown_to, block->range.end + mp_cached_length(block->after))};
     /* One written granule says too little about a huge page of 32 or 512 MiB. */
-    bool may_choose = demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
+    bool may_choose =
+        demand->native && mp_paging_allows_huge(demand) && mp_os_huge_page_size() == MP_GRANULE;
     if (is_eager ? mp_prefault_eagerly(mp_inner(ahead, MP_GRANULE), is_huge)
-                 : !alone && !mp_is_short_of_addresses(heap) && mp_prefault_offer(fresh, is_huge, may_choose))
+                 : !alone && !mp_is_short_of_addresses(heap) &&
+                       mp_prefault_offer(fresh, is_huge, may_choose))
         heap->needs_tending = host->has_prefault_job = true;
-    bool is_timed = speculate && is_huge && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
+    bool is_timed =
+        speculate && is_huge && !block->spare && mp_length(fresh) && fresh.start % MP_GRANULE == 0;
     return (mp_block){block, fresh, .reused = !mp_length(fresh), .is_huge = is_huge,
                       .huge_page_to_time = is_timed ? fresh.start : 0};
 }
@@ -93,7 +106,8 @@ static mp_block take_vacant(mp_heap *heap, const request *asked, const mp_demand
 static mp_block place(mp_heap *heap, const request *asked, const mp_demand *demand, bool cold) {
     mp_shape shape = asked->shape;
     mp_extent *cached = mp_size_index_fit(&heap->space.cached, shape);
-    if (!cached || (cold && !mp_has_own_pages(heap, demand->size))) return take_vacant(heap, asked, demand, !cold);
+    if (!cached || (cold && !mp_has_own_pages(heap, demand->size)))
+        return take_vacant(heap, asked, demand, !cold);
     mp_extent *roomiest = mp_size_index_largest(&heap->space.cached);
     if (demand->grown && mp_has_own_pages(heap, demand->size) &&
         mp_place(shape, roomiest->range.start).end <= roomiest->range.end)
@@ -112,34 +126,44 @@ static mp_block place(mp_heap *heap, const request *asked, const mp_demand *dema
 static bool wants_cold_pages(mp_heap *heap, const mp_demand *demand, uint16_t site, bool fills) {
     mp_host_heap *host = mp_host_of(heap);
     if (!mp_has_own_pages(heap, demand->size)) return mp_loans_decline(host, demand->size);
-    /* Room to spare must cost nothing, and warm pages that are too many to expose could not be recalled. */
+    /* Room to spare must cost nothing, and warm pages that are too many to expose could not be
+     * recalled. */
     if (!MP_OS_LINUX && (demand->grown || demand->size > MP_MOST_EXPOSED)) return true;
     /* The kernel clears only what is touched, so large zeros are its work until some are filled. */
     if (demand->zeroed && demand->size > MP_MOST_EXPOSED && !fills) return true;
     /* Its huge pages would have to be split. */
-    if (demand->native && demand->size > MP_GRANULE && host->forecasts.by_site[site] == MP_KEPT_BARE) return true;
+    if (demand->native && demand->size > MP_GRANULE &&
+        host->forecasts.by_site[site] == MP_KEPT_BARE)
+        return true;
     return mp_loans_decline(host, demand->size);
 }
 
 mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     mp_host_heap *host = mp_host_of(heap);
-    if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf)) return (mp_block){0};
+    if (!mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf))
+        return (mp_block){0};
     size_t offset, peak = host->peak;
-    uint16_t site = mp_has_own_pages(heap, demand->size) && !demand->slab ? mp_call_site_for(demand->size) : 0;
+    uint16_t site =
+        mp_has_own_pages(heap, demand->size) && !demand->slab ? mp_call_site_for(demand->size) : 0;
     uint64_t key = mp_forecast_key(demand->size, site);
     mp_forecast last = mp_forecast_for(&host->forecasts, key);
-    bool is_thin = mp_forecast_is_thin(&last), is_thin_zeros = is_thin && demand->zeroed && !demand->native;
+    bool is_thin = mp_forecast_is_thin(&last),
+         is_thin_zeros = is_thin && demand->zeroed && !demand->native;
     if (is_thin) mp_forecast_slot(&host->forecasts, key)->faults_before = mp_os_thread_faults();
     mp_extent *kept = is_thin_zeros ? mp_thin_take(heap, demand->size, site) : NULL;
     if (kept) return (mp_block){kept, kept->range, .reused = true};
-    request asked = {shape_of(heap, demand, &offset), mp_forecast_fills(&host->forecasts, site, demand->size), is_thin,
+    request asked = {shape_of(heap, demand, &offset),
+                     mp_forecast_fills(&host->forecasts, site, demand->size), is_thin,
                      last.unwritten};
     bool is_probed = !demand->slab && demand->size >= MP_SMALLEST_PROBED;
-    mp_malloc_choice stock = is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
+    mp_malloc_choice stock =
+        is_probed ? mp_model_malloc(&host->malloc_model, demand->size) : MP_WOULD_REUSE_WRITTEN;
     bool would_be_untouched = stock < MP_WOULD_REUSE;
     bool stays_bare = would_be_untouched && asked.unwritten > demand->size / 8 * 7;
-    bool cold = would_be_untouched && !stays_bare && wants_cold_pages(heap, demand, site, asked.fills);
-    mp_block made = stays_bare ? take_vacant(heap, &asked, demand, false) : place(heap, &asked, demand, cold);
+    bool cold =
+        would_be_untouched && !stays_bare && wants_cold_pages(heap, demand, site, asked.fills);
+    mp_block made =
+        stays_bare ? take_vacant(heap, &asked, demand, false) : place(heap, &asked, demand, cold);
     mp_extent *block = made.extent;
     if (!block) return made;
 
@@ -155,8 +179,10 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     made.gets_canary = would_be_untouched && !demand->zeroed && mp_grant_canary(heap, block);
     if (stock != MP_WOULD_REUSE_WRITTEN) {
         mp_unpoison(block->address, demand->size);
-        bool is_doubted = demand->native && demand->size > MP_MOST_EXPOSED && host->forecasts.by_site[site] != MP_FILLED;
-        made.lazy = mp_loans_lend(host, block, mp_bytes_of(block), made.fresh, is_doubted && made.is_huge);
+        bool is_doubted = demand->native && demand->size > MP_MOST_EXPOSED &&
+                          host->forecasts.by_site[site] != MP_FILLED;
+        made.lazy =
+            mp_loans_lend(host, block, mp_bytes_of(block), made.fresh, is_doubted && made.is_huge);
         made.gets_cleared = is_doubted && mp_length(made.lazy);
     }
     if (is_thin_zeros && stock == MP_WOULD_MAP && mp_length(made.fresh) == mp_length(block->range))
@@ -177,5 +203,6 @@ void mp_host_prepare(const mp_block *block, const mp_demand *demand) {
         mp_clear_written((mp_range){zeros.end, bytes.end});
     }
     if (mp_length(block->lazy) && !mp_os_free_lazily(block->lazy)) mp_os_discard(block->lazy);
-    if (block->gets_canary) mp_set_canary(mp_range_at((uintptr_t)block->extent->address, demand->size));
+    if (block->gets_canary)
+        mp_set_canary(mp_range_at((uintptr_t)block->extent->address, demand->size));
 }

@@ -20,7 +20,7 @@ typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
     bool is_huge, is_eager, may_choose, has_second_core;
-    size_t watched;    /* the granule that the program should write next, counted from its start */
+    size_t watched; /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
 
@@ -30,7 +30,7 @@ mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static job jobs[MOST_JOBS];
-static mp_range in_hand; /* the granule being faulted in, with `lock` dropped and `busy` held */
+static mp_range in_hand;     /* the granule being faulted in, with `lock` dropped and `busy` held */
 static pthread_mutex_t busy; /* not a condition, since malloc must be no cancellation point */
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
@@ -56,7 +56,8 @@ static void fault_in(uintptr_t target, bool is_huge) {
     in_hand = mp_range_at(target, MP_GRANULE);
     pthread_mutex_lock(&busy);
     pthread_mutex_unlock(&lock);
-    /* If we are late, the pages may be another block's by now, and faulting them would undo its loan. */
+    /* If we are late, the pages may be another block's by now, and faulting them would undo its
+     * loan. */
     if (!mp_os_is_all_written(in_hand)) (is_huge ? mp_time_huge_fault : mp_os_fault_in)(in_hand);
     pthread_mutex_unlock(&busy);
     pthread_mutex_lock(&lock);
@@ -113,7 +114,8 @@ static void work(void) {
         int64_t now = mp_os_now_ns();
         if (any || !idle_since) idle_since = now;
         if (now - idle_since >= LINGER_NS) return;
-        nap = progressed || !any ? SHORTEST_NAP_NS : (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
+        nap = progressed || !any ? SHORTEST_NAP_NS
+                                 : (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
         if (!mp_service_sleep(&mp_prefault_service, progressed ? 0 : any ? nap : LINGER_NS)) return;
     }
 }
@@ -122,14 +124,16 @@ void mp_prefault_reset(void) {
     pthread_mutex_init(&lock, NULL);
     pthread_mutex_init(&busy, NULL);
     in_hand = (mp_range){0, 0};
-    for (job *each = jobs; each < jobs + MOST_JOBS; each++) *each = (job){0};
+    for (job *each = jobs; each < jobs + MOST_JOBS; each++)
+        *each = (job){0};
     mp_service_reset(&mp_prefault_service);
 }
 
 static void add(job new_job) {
     job *stalest = jobs;
     for (job *each = jobs; each < jobs + MOST_JOBS && mp_length(stalest->granules); each++)
-        if (!mp_length(each->granules) || each->progressed_at < stalest->progressed_at) stalest = each;
+        if (!mp_length(each->granules) || each->progressed_at < stalest->progressed_at)
+            stalest = each;
     if (mp_length(stalest->granules)) abandon(stalest);
     *stalest = new_job;
     stalest->progressed_at = mp_os_now_ns();
@@ -151,7 +155,8 @@ bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose) {
     if (offers_to_decline) {
         offers_to_decline--;
     } else if (mp_os_now_ns() >= resting_until && (has_second_core || (may_choose && !is_huge))) {
-        add((job){granules, .is_huge = is_huge, .may_choose = may_choose, .has_second_core = has_second_core});
+        add((job){granules, .is_huge = is_huge, .may_choose = may_choose,
+                  .has_second_core = has_second_core});
         accepted = true;
     }
     pthread_mutex_unlock(&lock);

@@ -12,7 +12,8 @@
 #include "os/sizes.h"
 
 /* Offers vacant memory that has just been handed out. If the thread `may_choose`, what follows the
- * first filled granule has huge pages while they are quick. If this returns true, call for the service. */
+ * first filled granule has huge pages while they are quick. If this returns true, call for the
+ * service. */
 bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose);
 /* Offers a few granules that are all but sure to be written. The thread starts at the far end. */
 bool mp_prefault_eagerly(mp_range granules, bool is_huge);

@@ -17,7 +17,8 @@ void mp_probe_clear(mp_probe probe, mp_range zeros) {
     for (unsigned piece = 0; piece < probe.count; piece++) {
         mp_range bytes = mp_range_at(spot(probe, piece), SPOT);
         /* Reading first, so as to make no page resident. */
-        if (mp_length(mp_overlap(bytes, zeros)) < SPOT && !mp_is_filled_with((void *)bytes.start, SPOT, 0))
+        if (mp_length(mp_overlap(bytes, zeros)) < SPOT &&
+            !mp_is_filled_with((void *)bytes.start, SPOT, 0))
             memset((void *)bytes.start, 0, SPOT);
     }
 }
@@ -26,7 +27,8 @@ unsigned mp_probe_live(mp_probe probe) {
     uintptr_t places[MP_MOST_PEEKS] = {0};
     char copies[MP_MOST_PEEKS][SPOT], canary = 1;
     unsigned written = 0;
-    for (unsigned piece = 0; piece < probe.count; piece++) places[piece] = spot(probe, piece);
+    for (unsigned piece = 0; piece < probe.count; piece++)
+        places[piece] = spot(probe, piece);
     if (!mp_os_peek(copies, places, probe.count, SPOT)) return 0;
     for (unsigned piece = 0; piece < probe.count; piece++)
         written |= (unsigned)!mp_is_filled_with(copies[piece], SPOT, 0) << piece;
@@ -45,8 +47,11 @@ static bool holds_data(mp_probe probe, unsigned piece) {
 unsigned mp_probe_freed(mp_probe probe, bool thoroughly) {
     unsigned written = 0;
     if (probe.has_canary && !*(char *)(probe.range.end - 1)) return mp_all_pieces(probe);
-    if (!thoroughly && !holds_data(probe, probe.count / 8) && !holds_data(probe, probe.count * 5 / 8)) return 0;
-    for (unsigned piece = 0; piece < probe.count; piece++) written |= (unsigned)holds_data(probe, piece) << piece;
+    if (!thoroughly && !holds_data(probe, probe.count / 8) &&
+        !holds_data(probe, probe.count * 5 / 8))
+        return 0;
+    for (unsigned piece = 0; piece < probe.count; piece++)
+        written |= (unsigned)holds_data(probe, piece) << piece;
     return written;
 }
 
@@ -61,10 +66,12 @@ size_t mp_probe_thin_granules(mp_range range) {
         size_t faults = mp_os_thread_faults(), before = pages;
         (void)*(volatile char *)at;
         if (mp_os_thread_faults() != faults || touched++ >= MOST_SCANNED) continue;
-        for (uintptr_t page = at; page < at + MP_GRANULE; page += PAGE) pages += !mp_is_filled_with((void *)page, PAGE, 0);
+        for (uintptr_t page = at; page < at + MP_GRANULE; page += PAGE)
+            pages += !mp_is_filled_with((void *)page, PAGE, 0);
         scanned++;
         only_read += pages == before;
     }
-    bool is_thin = only_read <= 2 + scanned / 8 && pages < (scanned - only_read) * (MP_GRANULE / PAGE / 6);
+    bool is_thin =
+        only_read <= 2 + scanned / 8 && pages < (scanned - only_read) * (MP_GRANULE / PAGE / 6);
     return is_thin ? (touched - only_read) * (step / MP_GRANULE) : 0;
 }

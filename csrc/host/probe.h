@@ -8,9 +8,11 @@
 
 #include "os/os.h"
 
-/* Below this, malloc's own headers would touch half the pages, so there are no loans to take back. */
+/* Below this, malloc's own headers would touch half the pages, so there are no loans to take back.
+ */
 #define MP_SMALLEST_PROBED (8 * MP_KIB)
-/* A probe's system calls cost more than making a small block does, so there is one for this many bytes. */
+/* A probe's system calls cost more than making a small block does, so there is one for this many
+ * bytes. */
 #define MP_PROBE_SPACING (256 * MP_KIB)
 
 typedef struct {
@@ -20,17 +22,22 @@ typedef struct {
 } mp_probe;
 
 static inline mp_probe mp_probe_of(mp_range range, unsigned most_pieces, bool has_canary) {
-    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 3, most_pieces), has_canary};
+    return (mp_probe){range, (unsigned)mp_min(mp_length(range) / (64 * MP_KIB) + 3, most_pieces),
+                      has_canary};
 }
 
 /* It is the last byte, and 1, which disturbs least a program that reads what it never wrote. */
-static inline void mp_set_canary(mp_range range) { *(char *)(range.end - 1) = 1; }
+static inline void mp_set_canary(mp_range range) {
+    *(char *)(range.end - 1) = 1;
+}
 
 static inline uintptr_t mp_piece_start(mp_probe probe, unsigned piece) {
     return probe.range.start + mp_length(probe.range) * piece / probe.count;
 }
 
-static inline unsigned mp_all_pieces(mp_probe probe) { return (1u << probe.count) - 1; }
+static inline unsigned mp_all_pieces(mp_probe probe) {
+    return (1u << probe.count) - 1;
+}
 
 /* Padding may leave a piece of a filled block zero. */
 static inline bool mp_is_nearly_all(mp_probe probe, unsigned pieces) {
@@ -43,7 +50,8 @@ void mp_probe_clear(mp_probe probe, mp_range zeros);
  * that is in use. The second may give up early, since reading an untouched page is a fault. */
 unsigned mp_probe_live(mp_probe probe);
 unsigned mp_probe_freed(mp_probe probe, bool thoroughly);
-/* About how many huge pages a freed block had, if each was faulted in for only a few writes; or 0. */
+/* About how many huge pages a freed block had, if each was faulted in for only a few writes; or 0.
+ */
 size_t mp_probe_thin_granules(mp_range range);
 
 #endif

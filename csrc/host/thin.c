@@ -5,24 +5,30 @@
 #include "os/bytes.h"
 #include "os/sanitizer.h"
 
-#define BUDGET (8 * MP_MIB) /* for all the blocks' costs, since one may be taken and never written */
+#define BUDGET \
+    (8 * MP_MIB) /* for all the blocks' costs, since one may be taken and never written */
 
 enum {
     MOST_RUNS = BUDGET / 4096, /* of the smallest pages */
     FAULT_COST = 3, /* a fault takes at least as long as keeping this many pages for a turn */
 };
 
-#define FOR_EACH_THIN(each, heap) \
-    for (mp_thin_block *each = mp_host_of(heap)->thin; each < mp_host_of(heap)->thin + MP_THIN_BLOCKS; each++)
+#define FOR_EACH_THIN(each, heap)                      \
+    for (mp_thin_block *each = mp_host_of(heap)->thin; \
+         each < mp_host_of(heap)->thin + MP_THIN_BLOCKS; each++)
 
-static bool is_set_aside(const mp_thin_block *thin) { return thin->block && thin->block->requested == MP_SET_ASIDE; }
+static bool is_set_aside(const mp_thin_block *thin) {
+    return thin->block && thin->block->requested == MP_SET_ASIDE;
+}
 
-static void forget(mp_thin_block *thin) { *thin = (mp_thin_block){.runs = thin->runs}; }
+static void forget(mp_thin_block *thin) {
+    *thin = (mp_thin_block){.runs = thin->runs};
+}
 
 /* With NULL, a free entry. */
 static mp_thin_block *entry_of(mp_heap *heap, const mp_extent *block) {
     FOR_EACH_THIN(thin, heap)
-        if (thin->block == block) return thin;
+    if (thin->block == block) return thin;
     return NULL;
 }
 
@@ -39,13 +45,17 @@ void mp_thin_forget(mp_heap *heap, const mp_extent *block) {
     if (thin) forget(thin);
 }
 
-static size_t notes_size(void) { return mp_round_up(MOST_RUNS * sizeof(mp_range), mp_os_page_size()); }
+static size_t notes_size(void) {
+    return mp_round_up(MOST_RUNS * sizeof(mp_range), mp_os_page_size());
+}
 
 static void note_pages(mp_thin_block *thin, size_t allowance) {
     size_t page = mp_os_page_size(), tables = thin->size / page * sizeof(void *), resident = 0;
     if (tables >= allowance || !(thin->runs = thin->runs ?: mp_os_map(notes_size(), page))) return;
-    thin->run_count = mp_os_find_resident(thin->block->range, thin->runs, (allowance - tables) / page);
-    for (size_t run = 0; run < thin->run_count; run++) resident += mp_length(thin->runs[run]);
+    thin->run_count =
+        mp_os_find_resident(thin->block->range, thin->runs, (allowance - tables) / page);
+    for (size_t run = 0; run < thin->run_count; run++)
+        resident += mp_length(thin->runs[run]);
     thin->cost = resident ? tables + resident : 0;
 }
 
@@ -58,7 +68,9 @@ void mp_thin_note_pages(mp_heap *heap) {
     }
 }
 
-static bool discard(uintptr_t start, uintptr_t end) { return start == end || mp_os_discard((mp_range){start, end}); }
+static bool discard(uintptr_t start, uintptr_t end) {
+    return start == end || mp_os_discard((mp_range){start, end});
+}
 
 /* Returns whether enough of the noted pages had been written again, and the block is now zero. */
 static bool clear(const mp_thin_block *thin) {
@@ -109,7 +121,8 @@ static mp_extent *revive(mp_heap *heap, mp_thin_block *thin) {
 
 mp_extent *mp_thin_take(mp_heap *heap, size_t size, uint16_t call_site) {
     FOR_EACH_THIN(thin, heap)
-        if (is_set_aside(thin) && thin->size == size && thin->block->call_site == call_site) return revive(heap, thin);
+    if (is_set_aside(thin) && thin->size == size && thin->block->call_site == call_site)
+        return revive(heap, thin);
     return NULL;
 }
 
@@ -129,5 +142,5 @@ void mp_thin_release(mp_heap *heap, bool all) {
 
 void mp_thin_destroy(mp_heap *heap) {
     FOR_EACH_THIN(thin, heap)
-        if (thin->runs) mp_os_unmap(mp_range_at((uintptr_t)thin->runs, notes_size()));
+    if (thin->runs) mp_os_unmap(mp_range_at((uintptr_t)thin->runs, notes_size()));
 }

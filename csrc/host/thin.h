@@ -1,15 +1,18 @@
 /* Large zeros that a loop asks for again and again, and writes only here and there.
  *
  * Nearly all their cost is faulting in the same few pages on every turn. So the janitor notes which
- * pages of such a block are resident. When it is freed those are cleared and the rest discarded, and
- * it is set aside for its call site's next request. The notes are only a hint: whatever they say, the
- * block is all zeros. A block that the janitor never finds live is taking little time. */
+ * pages of such a block are resident. When it is freed those are cleared and the rest discarded,
+ * and it is set aside for its call site's next request. The notes are only a hint: whatever they
+ * say, the block is all zeros. A block that the janitor never finds live is taking little time. */
 #ifndef MP_THIN_H
 #define MP_THIN_H
 
 #include "core/heap.h"
 
-enum { MP_THIN_BLOCKS = 4, MP_FIRST_LOOKS = 32 /* which the janitor takes in haste, at a new site */ };
+enum {
+    MP_THIN_BLOCKS = 4,
+    MP_FIRST_LOOKS = 32 /* which the janitor takes in haste, at a new site */
+};
 
 typedef struct {
     mp_extent *block; /* NULL if there is none */
@@ -26,7 +29,8 @@ void mp_thin_forget(mp_heap *heap, const mp_extent *block); /* before any block 
 /* Called as any zeros are freed. Returns whether it has been set aside. */
 bool mp_thin_set_aside(mp_heap *heap, mp_extent *block);
 mp_extent *mp_thin_take(mp_heap *heap, size_t size, uint16_t call_site); /* or NULL */
-/* Forgets all blocks, or those not made or freed since the last such call, and frees any set aside. */
+/* Forgets all blocks, or those not made or freed since the last such call, and frees any set aside.
+ */
 void mp_thin_release(mp_heap *heap, bool all);
 void mp_thin_note_pages(mp_heap *heap); /* for the janitor, which has descriptors of its own */
 void mp_thin_destroy(mp_heap *heap);

@@ -63,14 +63,14 @@ static MP_NEVER_INLINE void *find_function(void *handle, const char *name) {
 
 /* Defines next_NAME, which starts as a function that finds the real one. Every thread finds the
  * same, and it is code, so the order in which they see it does not matter. */
-#define NEXT(type, name, parameters, arguments, failure)                           \
-    static type find_##name parameters;                                            \
-    static type(*_Atomic next_##name) parameters = find_##name;                    \
-    static type find_##name parameters {                                           \
-        type(*function) parameters = find_function(RTLD_NEXT, #name);              \
-        if (!function) return failure;                                             \
-        atomic_store_explicit(&next_##name, function, memory_order_relaxed);       \
-        return function arguments;                                                 \
+#define NEXT(type, name, parameters, arguments, failure)                     \
+    static type find_##name parameters;                                      \
+    static type(*_Atomic next_##name) parameters = find_##name;              \
+    static type find_##name parameters {                                     \
+        type(*function) parameters = find_function(RTLD_NEXT, #name);        \
+        if (!function) return failure;                                       \
+        atomic_store_explicit(&next_##name, function, memory_order_relaxed); \
+        return function arguments;                                           \
     }
 #define PASS(name) atomic_load_explicit(&next_##name, memory_order_relaxed)
 
@@ -80,11 +80,13 @@ NEXT(void *, realloc, (void *block, size_t size), (block, size), NULL)
 NEXT(void, free, (void *block), (block), )
 NEXT(void *, memalign, (size_t alignment, size_t size), (alignment, size), NULL)
 NEXT(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), NULL)
-NEXT(int, posix_memalign, (void **block, size_t alignment, size_t size), (block, alignment, size), ENOMEM)
+NEXT(int, posix_memalign, (void **block, size_t alignment, size_t size), (block, alignment, size),
+     ENOMEM)
 NEXT(size_t, malloc_usable_size, (void *block), (block), 0)
 NEXT(int, malloc_trim, (size_t pad), (pad), 0)
 
-/* ---- Allocation. Whatever the pool refuses is passed on too, and errno is then the next's. ---- */
+/* ---- Allocation. Whatever the pool refuses is passed on too, and errno is then the next's. ----
+ */
 
 static MP_ALWAYS_INLINE bool is_large(size_t size) {
     return !MP_LIKELY(size < atomic_load_explicit(&threshold, memory_order_relaxed));
@@ -106,17 +108,23 @@ static MP_NEVER_INLINE void *malloc_large(size_t size) {
     return block ? block : PASS(malloc)(size);
 }
 
-EXPORTED void *malloc(size_t size) { return is_large(size) ? malloc_large(size) : PASS(malloc)(size); }
+EXPORTED void *malloc(size_t size) {
+    return is_large(size) ? malloc_large(size) : PASS(malloc)(size);
+}
 
 EXPORTED void *calloc(size_t count, size_t size) {
     size_t total;
-    void *block = !__builtin_mul_overflow(count, size, &total) && is_large(total) ? serve(total, 1, true) : NULL;
+    void *block = !__builtin_mul_overflow(count, size, &total) && is_large(total)
+                      ? serve(total, 1, true)
+                      : NULL;
     return block ? block : PASS(calloc)(count, size);
 }
 
 static MP_ALWAYS_INLINE void release(void *block) {
-    if (MP_LIKELY(!is_served(block))) PASS(free)(block);
-    else server->release(block);
+    if (MP_LIKELY(!is_served(block)))
+        PASS(free)(block);
+    else
+        server->release(block);
 }
 
 EXPORTED void free(void *block) {
@@ -171,7 +179,9 @@ EXPORTED void free_sized(void *block, size_t size) {
     first(block);
 }
 
-EXPORTED void free_aligned_sized(void *block, size_t alignment, size_t size) { free_sized(block, size); }
+EXPORTED void free_aligned_sized(void *block, size_t alignment, size_t size) {
+    free_sized(block, size);
+}
 
 EXPORTED void *memalign(size_t alignment, size_t size) {
     void *block = serve(size, alignment, false);
@@ -206,15 +216,18 @@ EXPORTED int malloc_trim(size_t pad) {
 /* A program that opens the C library by name, as with ctypes.CDLL("libc.so.6"), would find a `free`
  * that cannot take the pool's blocks. It gets ours, which passes the others on to that one. */
 static MP_NEVER_INLINE void *stand_in(void *handle, const char *name) {
-    static const char *const takers[] = {"free", "realloc", "reallocarray", "malloc_usable_size", "malloc_trim"};
+    static const char *const takers[] = {"free", "realloc", "reallocarray", "malloc_usable_size",
+                                         "malloc_trim"};
     for (size_t i = 0; i < sizeof takers / sizeof *takers; i++)
-        if (strcmp(name, takers[i]) == 0 && real_dlsym()(handle, name) == real_dlsym()(RTLD_NEXT, name))
+        if (strcmp(name, takers[i]) == 0 &&
+            real_dlsym()(handle, name) == real_dlsym()(RTLD_NEXT, name))
             return real_dlsym()(RTLD_DEFAULT, name);
     return NULL;
 }
 
 EXPORTED ENDS_IN_A_JUMP void *dlsym(void *handle, const char *name) {
-    void *ours = server && handle != RTLD_NEXT && handle != RTLD_DEFAULT ? stand_in(handle, name) : NULL;
+    void *ours =
+        server && handle != RTLD_NEXT && handle != RTLD_DEFAULT ? stand_in(handle, name) : NULL;
     if (ours) return ours;
     JUMP real_dlsym()(handle, name);
 }
@@ -234,18 +247,21 @@ NEXT(void *, dlopen, (const char *path, int flags), (path, flags), NULL)
 
 EXPORTED ENDS_IN_A_JUMP void *dlopen(const char *path, int flags) {
     if (flags & RTLD_DEEPBIND) stop_for_deep_binding();
-    if (PASS(dlopen) == find_dlopen) next_dlopen = (void *(*)(const char *, int))find_function(RTLD_NEXT, "dlopen");
+    if (PASS(dlopen) == find_dlopen)
+        next_dlopen = (void *(*)(const char *, int))find_function(RTLD_NEXT, "dlopen");
     JUMP PASS(dlopen)(path, flags);
 }
 #endif
 
 /* Whether every function that takes a block is ours, and none beneath needs to see them all. */
 static const char *obstacle(void) {
-    static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init", "__msan_init", "__hwasan_init"};
+    static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init",
+                                             "__msan_init", "__hwasan_init"};
     for (size_t i = 0; i < sizeof sanitizers / sizeof *sanitizers; i++)
         if (real_dlsym()(RTLD_DEFAULT, sanitizers[i])) return "a sanitizer is loaded";
     if (has_deep_binding) return "a library was loaded with RTLD_DEEPBIND";
-    /* Not `free`: a program that is not position independent has a stub for that, which leads here. */
+    /* Not `free`: a program that is not position independent has a stub for that, which leads here.
+     */
     if (!mp_are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
         return "another allocator comes before mempool's";
     return NULL;
@@ -255,12 +271,13 @@ EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
     if (server) return server == offered ? NULL : "another copy of mempool serves malloc";
     const char *reason = obstacle();
     if (reason) return reason;
-    next_knows_sizes =
-        mp_are_in_one_library(find_function(RTLD_NEXT, "malloc"), find_function(RTLD_NEXT, "malloc_usable_size"));
+    next_knows_sizes = mp_are_in_one_library(find_function(RTLD_NEXT, "malloc"),
+                                             find_function(RTLD_NEXT, "malloc_usable_size"));
     page_map = offered->page_map;
     server = offered;
     threshold = offered->threshold;
-    /* A dlopen on another thread sets its flag and then the threshold, so one of us has the last word. */
+    /* A dlopen on another thread sets its flag and then the threshold, so one of us has the last
+     * word. */
     if (has_deep_binding) threshold = SIZE_MAX;
     return NULL;
 }

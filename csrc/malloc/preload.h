@@ -25,7 +25,8 @@ const char *mempool_preload_serve_1(const mp_malloc_server *server);
 #ifdef _GNU_SOURCE
 static inline bool mp_are_in_one_library(void *function, void *other) {
     Dl_info first, second;
-    return dladdr(function, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
+    return dladdr(function, &first) && dladdr(other, &second) &&
+           first.dli_fbase == second.dli_fbase;
 }
 #endif
 

@@ -38,7 +38,8 @@ static void trim(void) {
     errno = error;
 }
 
-static const mp_malloc_server server = {THRESHOLD, mp_page_map, allocate, resize, release, mp_native_size, trim};
+static const mp_malloc_server server = {THRESHOLD, mp_page_map,    allocate, resize,
+                                        release,   mp_native_size, trim};
 
 const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
     if (pool->debug) return NULL;

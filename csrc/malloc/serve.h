@@ -5,7 +5,8 @@
 #include "core/pool.h"
 #include "malloc/preload.h"
 
-/* For both, `pool` is a host pool, the same on every call, and is kept for good. Callers take turns. */
+/* For both, `pool` is a host pool, the same on every call, and is kept for good. Callers take
+ * turns. */
 
 /* What any hook on an allocator needs. NULL if the pool is checking for errors. */
 const mp_malloc_server *mp_malloc_server_of(mp_pool *pool);

@@ -9,7 +9,9 @@
 
 #include "os/sanitizer.h"
 
-size_t mp_os_page_size(void) { return (size_t)getpagesize(); }
+size_t mp_os_page_size(void) {
+    return (size_t)getpagesize();
+}
 
 uintptr_t mp_os_reserve(size_t size, size_t alignment) {
     uintptr_t mapped = mp_os_mmap(0, size + alignment, PROT_NONE, MAP_NORESERVE);
@@ -50,11 +52,19 @@ static int64_t read_clock(clockid_t clock) {
 }
 
 #ifdef __APPLE__
-int64_t mp_os_now_ns(void) { return read_clock(CLOCK_UPTIME_RAW); }
+int64_t mp_os_now_ns(void) {
+    return read_clock(CLOCK_UPTIME_RAW);
+}
 #else
-int64_t mp_os_now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
+int64_t mp_os_now_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
 #endif
 
-int64_t mp_os_thread_time_ns(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+int64_t mp_os_thread_time_ns(void) {
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
 
-void mp_os_yield(void) { sched_yield(); }
+void mp_os_yield(void) {
+    sched_yield();
+}

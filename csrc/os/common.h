@@ -12,10 +12,12 @@ uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags);
 void mp_os_clear(mp_range pages);
 
 /* malloc and fork are no cancellation points, so nor is the rest of a block that says this. */
-#define MP_UNCANCELLABLE                                             \
+#define MP_UNCANCELLABLE                                                \
     __attribute__((cleanup(mp_restore_cancel_state))) int cancel_state; \
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state)
 
-static inline void mp_restore_cancel_state(int *state) { pthread_setcancelstate(*state, state); }
+static inline void mp_restore_cancel_state(int *state) {
+    pthread_setcancelstate(*state, state);
+}
 
 #endif

@@ -8,23 +8,26 @@
 
 #define STINT_NS 4000000L
 
-/* Each miss makes the next placeholder a step smaller, so that a gap of any size is mostly filled by
- * one. From 128 KiB, malloc might map it. */
+/* Each miss makes the next placeholder a step smaller, so that a gap of any size is mostly filled
+ * by one. From 128 KiB, malloc might map it. */
 #define LARGEST (120 * MP_KIB)
 #define STEP (8 * MP_KIB)
 
 enum {
     SIZES = 14,
     RESTART_AFTER = 256, /* larger gaps may have opened meanwhile */
-    MOST_MISSES = 32,    /* and more in a long run, since free memory may be resident only here and there */
-    MOST_HELD = 16384,   /* which are freed in a few milliseconds */
+    MOST_MISSES =
+        32, /* and more in a long run, since free memory may be resident only here and there */
+    MOST_HELD = 16384, /* which are freed in a few milliseconds */
 };
 
 /* Not `malloc`, which may be ours. */
 extern void *__libc_malloc(size_t size);
 extern void __libc_free(void *block);
 
-void mp_os_show_malloc(size_t size) { __libc_free(__libc_malloc(size)); }
+void mp_os_show_malloc(size_t size) {
+    __libc_free(__libc_malloc(size));
+}
 
 /* Returns whether malloc came up with resident memory. */
 static bool add_one(mp_placeholders *held, size_t size) {
@@ -34,7 +37,8 @@ static bool add_one(mp_placeholders *held, size_t size) {
     held->first = block;
     held->count++;
     held->is_recent = true;
-    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + size}, mp_os_page_size());
+    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + size},
+                              mp_os_page_size());
     if (!mp_length(pages)) return false;
     size_t faults = mp_os_thread_faults();
     *(volatile char *)(pages.end - 1) = 0;
@@ -69,6 +73,8 @@ void mp_placeholders_drop(mp_placeholders *held) {
 
 #else
 void mp_os_show_malloc(size_t size) {}
-size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) { return 0; }
+size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
+    return 0;
+}
 void mp_placeholders_drop(mp_placeholders *held) {}
 #endif

@@ -1,5 +1,5 @@
-/* Keeps glibc's heap as it would have been, had it served the blocks that the pool did. With another
- * C library these do nothing. */
+/* Keeps glibc's heap as it would have been, had it served the blocks that the pool did. With
+ * another C library these do nothing. */
 #ifndef MP_LIBC_HEAP_H
 #define MP_LIBC_HEAP_H
 
@@ -15,8 +15,8 @@ typedef struct {
     void *first;    /* each begins with the next one's address */
     bool is_recent; /* set as one is added */
     size_t count;
-    size_t steps;   /* down from the largest size */
-    size_t misses;  /* how many in a row had no pages to discard */
+    size_t steps;  /* down from the largest size */
+    size_t misses; /* how many in a row had no pages to discard */
 } mp_placeholders;
 
 /* A new block would have reused malloc's free memory, so about `bytes` of that go back to the

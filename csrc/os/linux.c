@@ -25,20 +25,21 @@
 
 /* Kernel constants that older headers lack, and the release that brought each. */
 enum {
-    ADVISE_FREE = 8,            /* 4.5 */
-    FENCE_THREADS = 1 << 3,     /* 4.14 */
+    ADVISE_FREE = 8,        /* 4.5 */
+    FENCE_THREADS = 1 << 3, /* 4.14 */
     FENCE_REGISTER = 1 << 4,
     MAP_IF_UNMAPPED = 0x100000, /* 4.17 */
     ADVISE_PAGE_OUT = 21,       /* 5.4 */
     REMAP_KEEP_SOURCE = 4,      /* 5.7 */
     CLOSE_RANGE_CALL = 436,     /* 5.9 */
     CLOSE_OWN_COPIES = 1 << 1,
-    POPULATE_WRITE = 23,        /* 5.14 */
-    SCAN_FOR_PRESENT = 1 << 3,  /* 6.7 */
+    POPULATE_WRITE = 23,       /* 5.14 */
+    SCAN_FOR_PRESENT = 1 << 3, /* 6.7 */
     OVERCOMMIT_STRICT = 2,
 };
 typedef struct {
-    uint64_t size, flags, start, end, walked_to, found, capacity, most_pages, inverted, all_of, any_of, reported;
+    uint64_t size, flags, start, end, walked_to, found, capacity, most_pages, inverted, all_of,
+        any_of, reported;
 } page_scan;
 #define SCAN_PAGES _IOWR('f', 16, page_scan)
 #define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
@@ -52,7 +53,9 @@ static void sleep_microseconds(long count) {
     }
 }
 
-static int open_to_read(const char *path) { return must_open_nothing ? -1 : open(path, O_RDONLY | O_CLOEXEC); }
+static int open_to_read(const char *path) {
+    return must_open_nothing ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+}
 
 /* Reads a short file as a string, which is empty if the file cannot be read. */
 static const char *read_text(const char *path, char *text, size_t capacity) {
@@ -111,9 +114,9 @@ static bool advise(mp_range pages, int advice) {
 
 uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags) {
     flags |= MAP_PRIVATE | MAP_ANONYMOUS;
-    void *mapped = has_own_files
-                       ? (void *)syscall(SYS_mmap, start, size, (long)protection, (long)flags, -1l, 0l)
-                       : mmap((void *)start, size, protection, flags, -1, 0);
+    void *mapped = has_own_files ? (void *)syscall(SYS_mmap, start, size, (long)protection,
+                                                   (long)flags, -1l, 0l)
+                                 : mmap((void *)start, size, protection, flags, -1, 0);
     return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
 }
 
@@ -127,8 +130,12 @@ static bool msync_fails_with(mp_range pages, long flags, int error) {
     return syscall(SYS_msync, pages.start, mp_length(pages), flags) != 0 && errno == error;
 }
 
-static bool is_locked(mp_range pages) { return msync_fails_with(pages, MS_INVALIDATE, EBUSY); }
-static bool has_hole(mp_range pages) { return msync_fails_with(pages, MS_ASYNC, ENOMEM); }
+static bool is_locked(mp_range pages) {
+    return msync_fails_with(pages, MS_INVALIDATE, EBUSY);
+}
+static bool has_hole(mp_range pages) {
+    return msync_fails_with(pages, MS_ASYNC, ENOMEM);
+}
 
 /* Undoes a lock that the last owner left, unless the program has asked for all its memory to be
  * locked. */
@@ -155,7 +162,8 @@ bool mp_os_discard(mp_range pages) {
 
 /* A call that overwrites a mapping can fail after it has removed the old one, or part of it.
  * Callers avoid the known causes. Should a hole appear all the same, and not be filled, then
- * whatever is mapped there next would share its memory with an array: stopping is the lesser harm. */
+ * whatever is mapped there next would share its memory with an array: stopping is the lesser harm.
+ */
 static void refill_holes(mp_range pages) {
     size_t size = mp_length(pages), page_size = mp_os_page_size();
     if (!has_hole(pages)) return;
@@ -171,7 +179,8 @@ static void refill_holes(mp_range pages) {
 
 bool mp_os_decommit(mp_range pages) {
     if (has_own_files) advise(pages, MADV_DONTNEED);
-    if (mp_os_mmap(pages.start, mp_length(pages), PROT_NONE, MAP_NORESERVE | MAP_FIXED)) return true;
+    if (mp_os_mmap(pages.start, mp_length(pages), PROT_NONE, MAP_NORESERVE | MAP_FIXED))
+        return true;
     refill_holes(pages);
     return mp_os_discard(pages);
 }
@@ -180,7 +189,8 @@ void mp_os_advise_huge(mp_range pages, bool huge) {
     if (mp_length(pages)) advise(pages, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
-/* Asking to grow in place is refused with one error for several mappings, and another for no room. */
+/* Asking to grow in place is refused with one error for several mappings, and another for no room.
+ */
 static bool is_one_mapping(mp_range pages) {
     size_t size = mp_length(pages), page_size = mp_os_page_size();
     if (syscall(SYS_mremap, pages.start, size, size + page_size, 0l) == -1) return errno == ENOMEM;
@@ -210,13 +220,16 @@ bool mp_os_free_lazily(mp_range pages) {
     return can_page_out && advise(pages, ADVISE_FREE);
 }
 
-void mp_os_reclaim(mp_range pages) { advise(pages, ADVISE_PAGE_OUT); }
+void mp_os_reclaim(mp_range pages) {
+    advise(pages, ADVISE_PAGE_OUT);
+}
 
 bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
     struct iovec local = {to, count * size}, remote[MP_MOST_PEEKS];
-    for (unsigned i = 0; i < count; i++) remote[i] = (struct iovec){(void *)places[i], size};
-    return syscall(SYS_process_vm_readv, (long)getpid(), &local, 1ul, remote, (unsigned long)count, 0ul) ==
-           (long)local.iov_len;
+    for (unsigned i = 0; i < count; i++)
+        remote[i] = (struct iovec){(void *)places[i], size};
+    return syscall(SYS_process_vm_readv, (long)getpid(), &local, 1ul, remote, (unsigned long)count,
+                   0ul) == (long)local.iov_len;
 }
 
 size_t mp_os_thread_faults(void) {
@@ -278,7 +291,9 @@ static size_t read_resident_bytes(bool with_files) {
     return mp_excess(resident, with_files ? 0 : shared) * mp_os_page_size();
 }
 
-size_t mp_os_resident_bytes(void) { return read_resident_bytes(true); }
+size_t mp_os_resident_bytes(void) {
+    return read_resident_bytes(true);
+}
 
 /* ---- For threads of our own ---- */
 
@@ -289,7 +304,9 @@ void mp_os_leave_shared_files(void) {
     must_open_nothing = !has_own_files;
 }
 
-size_t mp_os_anonymous_bytes(void) { return read_resident_bytes(false); }
+size_t mp_os_anonymous_bytes(void) {
+    return read_resident_bytes(false);
+}
 
 /* Presence is not enough: reading untouched memory maps a page of zeros that everyone shares. */
 bool mp_os_is_all_written(mp_range pages) {
@@ -300,24 +317,34 @@ bool mp_os_is_all_written(mp_range pages) {
     off_t offset = (off_t)(pages.start / page_size * sizeof *entries);
     bool was_read = pread(file, entries, sizeof entries, offset) == (ssize_t)sizeof entries;
     close(file);
-    for (size_t page = 0; was_read && page < count; page++) all &= entries[page];
+    for (size_t page = 0; was_read && page < count; page++)
+        all &= entries[page];
     return was_read && all == PRESENT_AND_UNSHARED;
 }
 
 size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
-    struct { uint64_t start, end, kinds; } found[128];
+    struct {
+        uint64_t start, end, kinds;
+    } found[128];
     size_t count = 0;
     int file = open_to_read("/proc/self/pagemap");
     if (file < 0) return 0;
     while (most && pages.start < pages.end) {
-        page_scan scan = {sizeof scan, 0, pages.start, pages.end, .found = (uintptr_t)found,
-                          .capacity = sizeof found / sizeof *found, .most_pages = most,
-                          .all_of = SCAN_FOR_PRESENT, .reported = SCAN_FOR_PRESENT};
+        page_scan scan = {sizeof scan,
+                          0,
+                          pages.start,
+                          pages.end,
+                          .found = (uintptr_t)found,
+                          .capacity = sizeof found / sizeof *found,
+                          .most_pages = most,
+                          .all_of = SCAN_FOR_PRESENT,
+                          .reported = SCAN_FOR_PRESENT};
         long more = syscall(SYS_ioctl, (long)file, (unsigned long)SCAN_PAGES, &scan);
         if (more < 0) most = 0;
         for (long i = 0; i < more && most; i++) {
             runs[count] = mp_overlap((mp_range){found[i].start, found[i].end}, pages);
-            if (!mp_length(runs[count])) most = 0; /* the caller will write there, so the answer must add up */
+            if (!mp_length(runs[count]))
+                most = 0; /* the caller will write there, so the answer must add up */
             pages.start = runs[count].end;
             most = mp_excess(most, mp_length(runs[count++]) / mp_os_page_size());
         }
@@ -327,13 +354,16 @@ size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
     return most ? count : 0;
 }
 
-void mp_os_fault_in(mp_range pages) { advise(pages, POPULATE_WRITE); }
+void mp_os_fault_in(mp_range pages) {
+    advise(pages, POPULATE_WRITE);
+}
 
 /* Memory belongs to the node of the core that first touches it, so there must be only one. */
 bool mp_os_has_second_core_nearby(void) {
     cpu_set_t allowed;
     load_settings();
-    return has_one_node && sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
+    return has_one_node && sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+           CPU_COUNT(&allowed) > 1;
 }
 
 int mp_os_name_thread(const char *name) {
@@ -344,11 +374,14 @@ int mp_os_name_thread(const char *name) {
 /* The kernel still counts a thread for a moment after it can be joined. The wait is bounded
  * because ids are reused. */
 void mp_os_await_thread_exit(int thread_id) {
-    for (int tries = 0; tries < 100 && syscall(SYS_tgkill, (long)getpid(), (long)thread_id, 0l) == 0; tries++)
+    for (int tries = 0;
+         tries < 100 && syscall(SYS_tgkill, (long)getpid(), (long)thread_id, 0l) == 0; tries++)
         sleep_microseconds(50);
 }
 
-bool mp_os_enable_fence(void) { return syscall(SYS_membarrier, FENCE_REGISTER, 0, 0) == 0; }
+bool mp_os_enable_fence(void) {
+    return syscall(SYS_membarrier, FENCE_REGISTER, 0, 0) == 0;
+}
 
 void mp_os_fence_all_threads(void) {
     if (syscall(SYS_membarrier, FENCE_THREADS, 0, 0) == 0) return;

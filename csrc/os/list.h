@@ -20,8 +20,8 @@ static inline void *mp_item_at(const mp_link *link, size_t offset) {
 #define MP_ITEM(link, type, member) ((type *)mp_item_at(link, offsetof(type, member)))
 
 /* The body may remove `item`, and no other. */
-#define MP_FOR_EACH(type, item, list, member)                                         \
-    for (type *item = MP_ITEM((list)->first, type, member), *item##_next;             \
+#define MP_FOR_EACH(type, item, list, member)                             \
+    for (type *item = MP_ITEM((list)->first, type, member), *item##_next; \
          item && (item##_next = MP_ITEM(item->member.next, type, member), 1); item = item##_next)
 
 static inline void mp_list_prepend(mp_list *list, mp_link *link) {

@@ -90,7 +90,8 @@ void mp_os_await_thread_exit(int thread_id);
 /* A full memory barrier on every thread of the process, if enabling it returned true. */
 bool mp_os_enable_fence(void);
 void mp_os_fence_all_threads(void);
-int64_t mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which times a trace's spans */
+int64_t
+mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which times a trace's spans */
 int64_t mp_os_thread_time_ns(void); /* on a processor */
 void mp_os_yield(void);
 

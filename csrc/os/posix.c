@@ -20,13 +20,18 @@ static MP_THREAD_LOCAL bool must_open_nothing;
 
 /* Where NumPy can ask for huge pages, so must we. One is what a page of 8-byte entries maps. */
 #ifdef MADV_HUGEPAGE
-size_t mp_os_huge_page_size(void) { return mp_os_page_size() / 8 * mp_os_page_size(); }
+size_t mp_os_huge_page_size(void) {
+    return mp_os_page_size() / 8 * mp_os_page_size();
+}
 
 void mp_os_advise_huge(mp_range pages, bool huge) {
-    if (mp_length(pages)) madvise((void *)pages.start, mp_length(pages), huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (mp_length(pages))
+        madvise((void *)pages.start, mp_length(pages), huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 #else
-size_t mp_os_huge_page_size(void) { return 0; }
+size_t mp_os_huge_page_size(void) {
+    return 0;
+}
 void mp_os_advise_huge(mp_range pages, bool huge) {}
 #endif
 
@@ -35,7 +40,9 @@ uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags) {
     return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
 }
 
-bool mp_os_unmap(mp_range pages) { return munmap((void *)pages.start, mp_length(pages)) == 0; }
+bool mp_os_unmap(mp_range pages) {
+    return munmap((void *)pages.start, mp_length(pages)) == 0;
+}
 
 /* Mapping anew is the one way that both zeroes pages and takes them out of the process everywhere:
  * on macOS, MADV_DONTNEED does neither. */
@@ -45,18 +52,30 @@ static bool replace(mp_range pages, int protection) {
 
 bool mp_os_discard(mp_range pages) {
     if (!replace(pages, PROT_READ | PROT_WRITE)) return false;
-    mp_os_advise_huge(pages, false); /* A new mapping has the system's default, which may be huge. */
+    mp_os_advise_huge(pages,
+                      false); /* A new mapping has the system's default, which may be huge. */
     return true;
 }
 
-bool mp_os_decommit(mp_range pages) { return replace(pages, PROT_NONE); }
+bool mp_os_decommit(mp_range pages) {
+    return replace(pages, PROT_NONE);
+}
 
-/* POSIX cannot tell a lock on these pages from mlockall's, so locks stay until they are released. */
-void mp_os_reset_protection(mp_range pages) { mp_os_commit(pages); }
+/* POSIX cannot tell a lock on these pages from mlockall's, so locks stay until they are released.
+ */
+void mp_os_reset_protection(mp_range pages) {
+    mp_os_commit(pages);
+}
 
-bool mp_os_move(uintptr_t to, mp_range from) { return false; }
-uintptr_t mp_os_remap(mp_range pages, size_t size) { return 0; }
-bool mp_os_free_lazily(mp_range pages) { return false; }
+bool mp_os_move(uintptr_t to, mp_range from) {
+    return false;
+}
+uintptr_t mp_os_remap(mp_range pages, size_t size) {
+    return 0;
+}
+bool mp_os_free_lazily(mp_range pages) {
+    return false;
+}
 void mp_os_reclaim(mp_range pages) {}
 
 size_t mp_os_thread_faults(void) {
@@ -72,36 +91,52 @@ bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) 
     ssize_t total = (ssize_t)(count * size);
     int ends[2];
     if (must_open_nothing || pipe(ends) != 0) return false;
-    for (unsigned i = 0; i < count; i++) pieces[i] = (struct iovec){(void *)places[i], size};
-    bool copied = fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 && writev(ends[1], pieces, (int)count) == total &&
+    for (unsigned i = 0; i < count; i++)
+        pieces[i] = (struct iovec){(void *)places[i], size};
+    bool copied = fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 &&
+                  writev(ends[1], pieces, (int)count) == total &&
                   read(ends[0], to, (size_t)total) == total;
     close(ends[0]);
     close(ends[1]);
     return copied;
 }
 
-size_t mp_os_memory_size(void) { return (size_t)sysconf(_SC_PHYS_PAGES) * mp_os_page_size(); }
-size_t mp_os_cgroup_limit(const char *membership, const char *mount) { return SIZE_MAX; }
+size_t mp_os_memory_size(void) {
+    return (size_t)sysconf(_SC_PHYS_PAGES) * mp_os_page_size();
+}
+size_t mp_os_cgroup_limit(const char *membership, const char *mount) {
+    return SIZE_MAX;
+}
 
 static size_t limit_on(int resource) {
     struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : SIZE_MAX;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur
+                                                                               : SIZE_MAX;
 }
 
-size_t mp_os_address_limit(void) { return mp_min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)); }
+size_t mp_os_address_limit(void) {
+    return mp_min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA));
+}
 
 #ifdef __APPLE__
 size_t mp_os_resident_bytes(void) {
     struct mach_task_basic_info task;
     mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
-    bool known = task_info(mach_task_self(), MACH_TASK_BASIC_INFO, (task_info_t)&task, &count) == KERN_SUCCESS;
+    bool known = task_info(mach_task_self(), MACH_TASK_BASIC_INFO, (task_info_t)&task, &count) ==
+                 KERN_SUCCESS;
     return known ? task.resident_size : 0;
 }
 
-size_t mp_os_anonymous_bytes(void) { return mp_os_resident_bytes(); }
-int mp_os_name_thread(const char *name) { return pthread_setname_np(name); }
+size_t mp_os_anonymous_bytes(void) {
+    return mp_os_resident_bytes();
+}
+int mp_os_name_thread(const char *name) {
+    return pthread_setname_np(name);
+}
 #else
-size_t mp_os_resident_bytes(void) { return 0; }
+size_t mp_os_resident_bytes(void) {
+    return 0;
+}
 
 /* Only the peak can be had, but while that rises it is the present too. */
 size_t mp_os_anonymous_bytes(void) {
@@ -111,16 +146,28 @@ size_t mp_os_anonymous_bytes(void) {
     return (size_t)(last_peak = usage.ru_maxrss) * MP_KIB;
 }
 
-int mp_os_name_thread(const char *name) { return 0; }
+int mp_os_name_thread(const char *name) {
+    return 0;
+}
 #endif
 
-void mp_os_leave_shared_files(void) { must_open_nothing = true; }
-bool mp_os_is_all_written(mp_range pages) { return false; }
-size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) { return 0; }
+void mp_os_leave_shared_files(void) {
+    must_open_nothing = true;
+}
+bool mp_os_is_all_written(mp_range pages) {
+    return false;
+}
+size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
+    return 0;
+}
 void mp_os_fault_in(mp_range pages) {}
-bool mp_os_has_second_core_nearby(void) { return false; }
+bool mp_os_has_second_core_nearby(void) {
+    return false;
+}
 void mp_os_await_thread_exit(int thread_id) {}
-bool mp_os_enable_fence(void) { return false; }
+bool mp_os_enable_fence(void) {
+    return false;
+}
 void mp_os_fence_all_threads(void) {}
 
 #endif

@@ -70,7 +70,8 @@ void mp_service_suspend(mp_service *service) {
     pthread_mutex_lock(&service->lock);
     service->suspensions++;
     pthread_cond_broadcast(&service->changed);
-    while (service->running) pthread_cond_wait(&service->changed, &service->lock);
+    while (service->running)
+        pthread_cond_wait(&service->changed, &service->lock);
     if (service->thread_id) mp_os_await_thread_exit(service->thread_id);
     service->thread_id = 0;
     pthread_mutex_unlock(&service->lock);
@@ -96,7 +97,8 @@ static void wait_for_change(mp_service *service, int64_t nanoseconds) {
 
 bool mp_service_sleep(mp_service *service, int64_t nanoseconds) {
     pthread_mutex_lock(&service->lock);
-    if (nanoseconds && !service->suspensions && !service->called_for) wait_for_change(service, nanoseconds);
+    if (nanoseconds && !service->suspensions && !service->called_for)
+        wait_for_change(service, nanoseconds);
     service->called_for = false;
     bool may_go_on = !service->suspensions;
     pthread_mutex_unlock(&service->lock);

@@ -15,16 +15,28 @@ typedef struct {
     uintptr_t start, end; /* empty unless start < end */
 } mp_range;
 
-static inline size_t mp_min(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t mp_max(size_t a, size_t b) { return a > b ? a : b; }
-static inline size_t mp_excess(size_t a, size_t b) { return a > b ? a - b : 0; }
-static inline size_t mp_round_down(size_t value, size_t unit) { return value & ~(unit - 1); }
+static inline size_t mp_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+static inline size_t mp_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+static inline size_t mp_excess(size_t a, size_t b) {
+    return a > b ? a - b : 0;
+}
+static inline size_t mp_round_down(size_t value, size_t unit) {
+    return value & ~(unit - 1);
+}
 static inline size_t mp_round_up(size_t value, size_t unit) {
     return mp_round_down(value + unit - 1, unit);
 }
-static inline unsigned mp_log2(size_t value) { return 63u - (unsigned)__builtin_clzll(value); }
+static inline unsigned mp_log2(size_t value) {
+    return 63u - (unsigned)__builtin_clzll(value);
+}
 
-static inline size_t mp_length(mp_range range) { return mp_excess(range.end, range.start); }
+static inline size_t mp_length(mp_range range) {
+    return mp_excess(range.end, range.start);
+}
 static inline mp_range mp_overlap(mp_range a, mp_range b) {
     return (mp_range){mp_max(a.start, b.start), mp_min(a.end, b.end)};
 }

@@ -28,7 +28,8 @@ static void count_piece(tally *tree, int first, int last) {
 static bool find_least_sizes(mp_blob_plan *plan) {
     const mp_part *part = plan->part;
     int leaves = 1;
-    while (leaves < part->section_count) leaves *= 2;
+    while (leaves < part->section_count)
+        leaves *= 2;
     mp_scratch temporary = {0};
     tally *tree;
     if (!MP_TAKE(&temporary, tree, 2 * leaves)) return false;

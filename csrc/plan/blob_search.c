@@ -30,11 +30,14 @@ static bool live_together(const mp_item *a, const mp_item *b) {
 
 static bool intersect(const item_set *a, const item_set *b) {
     uint64_t common = 0;
-    for (int w = 0; w < WORDS; w++) common |= a->words[w] & b->words[w];
+    for (int w = 0; w < WORDS; w++)
+        common |= a->words[w] & b->words[w];
     return common;
 }
 
-static void toggle(item_set *set, int i) { set->words[i / 64] ^= (uint64_t)1 << i % 64; }
+static void toggle(item_set *set, int i) {
+    set->words[i / 64] ^= (uint64_t)1 << i % 64;
+}
 
 /* `bound` counts the open blobs at their size, and the rest at their least. Returns false if
  * the search was cut short. */

@@ -68,7 +68,8 @@ void mp_blob_trade(const mp_blob_plan *plan, int64_t *blob_of, int64_t work, mp_
     MP_TAKE(&scratch, m.merged, count);
     MP_TAKE(&scratch, m.side, count);
     if (!scratch.failed) {
-        for (int i = 0; i < count; i++) m.first[i] = END;
+        for (int i = 0; i < count; i++)
+            m.first[i] = END;
         for (int i = count - 1; i >= 0; i--) {
             int blob = (int)blob_of[i];
             blobs = (int)mp_max(blobs, blob + 1);
@@ -84,7 +85,8 @@ void mp_blob_trade(const mp_blob_plan *plan, int64_t *blob_of, int64_t work, mp_
             if (mp_spend(budget, 20 + 8 * trade(&m, large, small))) break;
         }
         for (int blob = 0; blob < blobs; blob++)
-            for (int i = m.first[blob]; i != END; i = m.next[i]) blob_of[i] = blob;
+            for (int i = m.first[blob]; i != END; i = m.next[i])
+                blob_of[i] = blob;
     }
     mp_scratch_free(&scratch);
 }

@@ -11,7 +11,8 @@ typedef struct {
     const mp_plan_request *request;
     double started, deadline;
     int64_t lower_bound;
-    /* These two publish nothing, so any order would do: plans are read once their threads are joined. */
+    /* These two publish nothing, so any order would do: plans are read once their threads are
+     * joined. */
     _Atomic int64_t size; /* of the best plan, for progress reports */
     atomic_bool stopped;
     /* Only the calling thread touches these two. */

@@ -54,7 +54,8 @@ mp_verdict mp_pack_core(const mp_part *part, const mp_keyed *order, int count, i
     excerpt few = {0};
     mp_verdict verdict = MP_UNDECIDED;
     if (reserve(&few, count)) {
-        for (int k = 0; k < count; k++) add(&few, order[k].index, part->items[order[k].index]);
+        for (int k = 0; k < count; k++)
+            add(&few, order[k].index, part->items[order[k].index]);
         verdict = solve(&few, height, offsets, budget);
     }
     mp_scratch_free(&few.scratch);
@@ -86,7 +87,8 @@ bool mp_repack_window(const mp_part *part, int64_t goal, int64_t *offsets, mp_bu
     if (mp_random_unit(random) >= 0.1) height = mp_height_to_try(goal, height, random);
 
     int count = 0;
-    for (int i = 0; i < part->item_count && items[i].lo < hi; i++) count += items[i].hi > lo;
+    for (int i = 0; i < part->item_count && items[i].lo < hi; i++)
+        count += items[i].hi > lo;
     excerpt few = {0};
     bool changed = false;
     if (!mp_spend(budget, 2 * part->item_count) && count <= MAX_WINDOW_ITEMS &&

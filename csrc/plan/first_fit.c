@@ -37,7 +37,8 @@ mp_first_fit *mp_first_fit_create(const mp_part *part, bool as_slots) {
     if (!fit) return NULL;
     *fit = (mp_first_fit){.part = part, .as_slots = as_slots, .leaf_count = 1};
     int64_t depth = 1, most_pieces = 1;
-    for (; fit->leaf_count < part->section_count; depth++) fit->leaf_count *= 2;
+    for (; fit->leaf_count < part->section_count; depth++)
+        fit->leaf_count *= 2;
     for (int i = 0; i < part->item_count; i++)
         most_pieces = mp_max(most_pieces, part->items[i].piece_count);
     MP_TAKE(&fit->scratch, fit->whole, 2 * fit->leaf_count);
@@ -122,7 +123,8 @@ static int64_t lowest_free(mp_first_fit *fit, const mp_item *item) {
     for (const mp_piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++) {
         range bytes = bytes_of(fit, piece);
         int lo = fit->leaf_count + piece->lo, hi = fit->leaf_count + piece->hi;
-        for (int at = lo++; at; at /= 2) end = watch(end, &fit->whole[at], bytes);
+        for (int at = lo++; at; at /= 2)
+            end = watch(end, &fit->whole[at], bytes);
         for (; lo < hi; lo /= 2, hi /= 2) {
             if (lo & 1) end = watch(end, &fit->starting[lo++], bytes);
             if (hi & 1) end = watch(end, &fit->starting[--hi], bytes);

@@ -214,7 +214,8 @@ static bool take_turn(worker *self) {
 
 static void *work_until_over(void *argument) {
     worker *self = argument;
-    while (take_turn(self)) continue;
+    while (take_turn(self))
+        continue;
     leave_part(self);
     return NULL;
 }
@@ -222,7 +223,8 @@ static void *work_until_over(void *argument) {
 static void run_race(worker *caller) {
     race *shared = caller->race;
     bool going = true;
-    while (going && caller->budget.work < WORK_BEFORE_THREADS) going = take_turn(caller);
+    while (going && caller->budget.work < WORK_BEFORE_THREADS)
+        going = take_turn(caller);
     mp_budget_check(&caller->budget);
     if (!going || caller->budget.stopped || is_decided(shared)) return;
     worker helpers[MP_PLAN_MAX_THREADS];
@@ -236,7 +238,8 @@ static void run_race(worker *caller) {
     }
     work_until_over(caller);
     shared->timer.stopped = true;
-    while (count--) pthread_join(helpers[count].handle, NULL);
+    while (count--)
+        pthread_join(helpers[count].handle, NULL);
 }
 
 /* Replaces the first plans that stacked slots beat. Returns false if memory ran out. */
@@ -272,7 +275,8 @@ static mp_plan_status make_first_plans(worker *caller, mp_scratch *scratch) {
         offsets += part->item_count;
     }
     if (!try_slots(shared)) return MP_PLAN_NO_MEMORY;
-    for (int place = problem->part_count / 2; place >= 0; place--) sift_down(shared, place);
+    for (int place = problem->part_count / 2; place >= 0; place--)
+        sift_down(shared, place);
     shared->timer.size = mp_max(height_at(shared, 0), shared->proved_bound);
     return MP_PLAN_OK;
 }

@@ -34,7 +34,8 @@ static void gather_items(mp_problem *problem, const mp_plan_request *request,
     mp_sort(firsts, count);
     for (int i = 0; i < count; i++) {
         int first = firsts[i].index, end = first + 1, index = (int)uses[first].buffer;
-        while (end < request->use_count && uses[end].buffer == index) end++;
+        while (end < request->use_count && uses[end].buffer == index)
+            end++;
         const mp_plan_buffer *buffer = &request->buffers[index];
         problem->items[i] = (mp_item){
             .lo = pieces[first].lo,
@@ -56,7 +57,8 @@ static mp_part make_part(mp_item *items, int count, int end, mp_piece *pieces,
     int start = items[0].lo;
     mp_part part = {
         .items = items, .item_count = count, .load = load + start, .section_count = end - start};
-    for (int s = start; s < end; s++) part.peak = mp_max(part.peak, load[s]);
+    for (int s = start; s < end; s++)
+        part.peak = mp_max(part.peak, load[s]);
     for (mp_item *item = items; item < items + count; item++) {
         item->lo -= start;
         item->hi -= start;

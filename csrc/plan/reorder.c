@@ -69,7 +69,8 @@ static bool measure_pressure(mp_reorder *reorder) {
     int64_t *tree;
     if (!MP_TAKE(&temporary, tree, 2 * leaves)) return false;
     memcpy(tree + leaves, part->load, (size_t)leaves * sizeof *tree);
-    for (int at = leaves - 1; at > 0; at--) tree[at] = mp_max(tree[2 * at], tree[2 * at + 1]);
+    for (int at = leaves - 1; at > 0; at--)
+        tree[at] = mp_max(tree[2 * at], tree[2 * at + 1]);
     MP_TAKE(&reorder->scratch, reorder->busiest, part->item_count);
     for (int i = 0; reorder->busiest && i < part->item_count; i++) {
         int64_t most = 0;
@@ -192,7 +193,8 @@ mp_verdict mp_reorder_around_core(mp_reorder *reorder, int64_t height, int64_t *
     mp_sort(order, count);
     core = (int)mp_min(count, core + 16 * mp_luby(++reorder->cores_tried));
     mp_spend(budget, 20 * (int64_t)count);
-    for (int i = 0; i < count; i++) offsets[i] = MP_PLAN_NONE;
+    for (int i = 0; i < count; i++)
+        offsets[i] = MP_PLAN_NONE;
     mp_verdict verdict = mp_pack_core(part, order, core, height, offsets, budget);
     if (verdict != MP_FOUND) {
         memset(reorder->stuck_out, 0, (size_t)count * sizeof *reorder->stuck_out);

@@ -11,7 +11,8 @@ static mp_lists group(const mp_order_request *request, mp_order_relation relatio
     for (int i = 0; i < request->edge_count; i++)
         if (edges[i].relation == relation)
             lists.starts[(reversed ? edges[i].target : edges[i].node) + 2]++;
-    for (int i = 0; i < count; i++) lists.starts[i + 2] += lists.starts[i + 1];
+    for (int i = 0; i < count; i++)
+        lists.starts[i + 2] += lists.starts[i + 1];
     if (!MP_TAKE(scratch, lists.items, lists.starts[count + 1] + 1)) return lists;
     for (int i = 0; i < request->edge_count; i++) {
         if (edges[i].relation != relation) continue;
@@ -21,7 +22,9 @@ static mp_lists group(const mp_order_request *request, mp_order_relation relatio
     return lists;
 }
 
-static bool is_empty(mp_lists lists, int i) { return lists.starts[i] == lists.starts[i + 1]; }
+static bool is_empty(mp_lists lists, int i) {
+    return lists.starts[i] == lists.starts[i + 1];
+}
 
 bool mp_schedule_build(mp_schedule *schedule, const mp_order_request *request,
                        mp_scratch *scratch) {
@@ -41,7 +44,8 @@ bool mp_schedule_build(mp_schedule *schedule, const mp_order_request *request,
     MP_TAKE(scratch, schedule->position, schedule->count + 1);
     MP_TAKE(scratch, schedule->live, schedule->count + 1);
     if (scratch->failed) return false;
-    for (int node = 0; node <= schedule->count; node++) schedule->order[node] = node;
+    for (int node = 0; node <= schedule->count; node++)
+        schedule->order[node] = node;
     for (int buffer = 0; buffer < schedule->buffer_count; buffer++) {
         if (!is_empty(schedule->writers, buffer)) continue;
         if (is_empty(schedule->readers, buffer))

@@ -11,8 +11,8 @@ typedef struct {
     int *starts, *items;
 } mp_lists;
 
-#define MP_EACH(item, lists, i)                                    \
-    for (const int *item = (lists).items + (lists).starts[i],      \
+#define MP_EACH(item, lists, i)                                           \
+    for (const int *item = (lists).items + (lists).starts[i],             \
                    *item##_end = (lists).items + (lists).starts[(i) + 1]; \
          item < item##_end; item++)
 

@@ -60,7 +60,8 @@ static void narrow(beam *b) {
     b->offer_count = b->request.width;
     b->narrowed = true;
     b->stamp++;
-    for (int i = 0; i < b->offer_count; i++) *find(b, b->offers[i].hash) = (beam_slot){b->stamp, i};
+    for (int i = 0; i < b->offer_count; i++)
+        *find(b, b->offers[i].hash) = (beam_slot){b->stamp, i};
 }
 
 static void offer(beam *b, beam_state state) {
@@ -114,7 +115,8 @@ static void expand(beam *b, int parent, int step, beam_state *moves) {
         }
         moves[count++] = to;
     }
-    for (int i = 0; i < count; i++) offer(b, moves[i]);
+    for (int i = 0; i < count; i++)
+        offer(b, moves[i]);
 }
 
 static void mark_if_ready(beam *b, uint64_t *set, int node) {
@@ -163,7 +165,8 @@ static void adopt(beam *b, int *nodes) {
 mp_beam_result mp_beam_search(mp_schedule *schedule, mp_beam_request request, mp_budget *budget) {
     beam b = {.schedule = schedule, .request = request, .budget = budget, .stamp = 1};
     b.words = request.count / 64 + 1;
-    for (b.slot_mask = 1; b.slot_mask < 4 * request.width - 1;) b.slot_mask = 2 * b.slot_mask + 1;
+    for (b.slot_mask = 1; b.slot_mask < 4 * request.width - 1;)
+        b.slot_mask = 2 * b.slot_mask + 1;
     mp_scratch scratch = {0};
     beam_state *moves;
     int *nodes;

@@ -42,7 +42,8 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
     if (!MP_TAKE(scratch, skyline, 1)) return NULL;
     int count = part->item_count;
     skyline->part = part;
-    for (skyline->leaf_count = 1; skyline->leaf_count < count;) skyline->leaf_count *= 2;
+    for (skyline->leaf_count = 1; skyline->leaf_count < count;)
+        skyline->leaf_count *= 2;
     MP_TAKE(scratch, skyline->tree, 2 * skyline->leaf_count);
     MP_TAKE(scratch, skyline->leaf_of, count);
     MP_TAKE(scratch, skyline->diagonal, part->section_count + 1);
@@ -55,9 +56,11 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
         curve[i] =
             (mp_keyed){spread_bits(part->items[i].lo) * 2 + spread_bits(part->items[i].hi), i};
     mp_sort(curve, count);
-    for (int i = 0; i < count; i++) skyline->leaf_of[curve[i].index] = skyline->leaf_count + i;
+    for (int i = 0; i < count; i++)
+        skyline->leaf_of[curve[i].index] = skyline->leaf_count + i;
     for (int s = 0, i = 0; s <= part->section_count; s++) {
-        while (i < count && curve[i].key < 3 * spread_bits(s)) i++;
+        while (i < count && curve[i].key < 3 * spread_bits(s))
+            i++;
         skyline->diagonal[s] = skyline->leaf_count + i;
     }
     mp_scratch_free(&temporary);
@@ -95,7 +98,8 @@ static int first_in_valley(mp_skyline *skyline, const ledge *valley) {
 /* Enters the free items in the tree, and returns the top of the fixed ones. */
 static int64_t load_items(mp_skyline *skyline, const mp_keyed *order, int64_t *offsets) {
     int64_t base = 0;
-    for (int i = 0; i < skyline->leaf_count; i++) skyline->tree[skyline->leaf_count + i] = NO_ITEM;
+    for (int i = 0; i < skyline->leaf_count; i++)
+        skyline->tree[skyline->leaf_count + i] = NO_ITEM;
     for (int rank = 0; rank < skyline->part->item_count; rank++) {
         int i = order[rank].index;
         const mp_item *item = &skyline->part->items[i];
@@ -107,7 +111,8 @@ static int64_t load_items(mp_skyline *skyline, const mp_keyed *order, int64_t *o
             base = mp_max(base, item->fixed + item->size);
         }
     }
-    for (int at = skyline->leaf_count - 1; at > 0; at--) refresh(skyline->tree, at);
+    for (int at = skyline->leaf_count - 1; at > 0; at--)
+        refresh(skyline->tree, at);
     return base;
 }
 
@@ -142,7 +147,8 @@ bool mp_skyline_pack(mp_skyline *skyline, const mp_keyed *order, int64_t *offset
             int i = order[rank].index, at = skyline->leaf_of[i];
             const mp_item *item = &skyline->part->items[i];
             skyline->tree[at] = NO_ITEM;
-            while ((at /= 2) && refresh(skyline->tree, at)) continue;
+            while ((at /= 2) && refresh(skyline->tree, at))
+                continue;
             offsets[i] = mp_round_up(here.level, item->alignment);
             if (here.lo < item->lo) left[lefts++] = (ledge){here.lo, item->lo, here.level};
             if (item->hi < here.hi) right[rights++] = (ledge){item->hi, here.hi, here.level};

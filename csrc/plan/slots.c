@@ -7,7 +7,8 @@ mp_keyed *mp_list_events(const mp_problem *problem, const mp_plan_request *reque
     MP_TAKE(scratch, item_of, request->buffer_count);
     MP_TAKE(scratch, events, 4 * count);
     if (scratch->failed) return NULL;
-    for (int i = 0; i < count; i++) item_of[problem->items[i].buffer] = i;
+    for (int i = 0; i < count; i++)
+        item_of[problem->items[i].buffer] = i;
     for (int seen = 0, u = 0; seen < count; seen++) {
         int i = item_of[request->uses[u].buffer];
         events[count + seen] = (mp_keyed){request->uses[u].lower, i};
@@ -39,7 +40,8 @@ int64_t *mp_stack_slots(const mp_problem *problem, const mp_plan_request *reques
     mp_keyed *entries = mp_list_events(problem, request, scratch);
     int64_t *places = entries ? mp_reuse_last_freed(entries, count, scratch) : NULL;
     if (!places) return NULL;
-    for (int i = 0; i < count; i++) entries[i] = (mp_keyed){places[i], i};
+    for (int i = 0; i < count; i++)
+        entries[i] = (mp_keyed){places[i], i};
     mp_sort(entries, count);
     int64_t slot_start = 0, top = 0;
     for (int k = 0; k < count; k++) {

@@ -45,7 +45,8 @@ static void insertion_sort(mp_keyed *entries, int count) {
     for (int i = 1; i < count; i++) {
         mp_keyed entry = entries[i];
         int j = i;
-        for (; j > 0 && entries[j - 1].key > entry.key; j--) entries[j] = entries[j - 1];
+        for (; j > 0 && entries[j - 1].key > entry.key; j--)
+            entries[j] = entries[j - 1];
         entries[j] = entry;
     }
 }
@@ -57,9 +58,11 @@ void mp_sort(mp_keyed *entries, int count) {
     }
     /* Digits are taken from the distance to the least key, and skipped where none differ. */
     int64_t least = INT64_MAX;
-    for (int i = 0; i < count; i++) least = mp_min(least, entries[i].key);
+    for (int i = 0; i < count; i++)
+        least = mp_min(least, entries[i].key);
     uint64_t base = (uint64_t)least, used_bits = 0;
-    for (int i = 0; i < count; i++) used_bits |= (uint64_t)entries[i].key - base;
+    for (int i = 0; i < count; i++)
+        used_bits |= (uint64_t)entries[i].key - base;
 
     mp_keyed *from = entries, *to = entries + count;
     for (int shift = 0; shift < 64; shift += 8) {
@@ -67,7 +70,8 @@ void mp_sort(mp_keyed *entries, int count) {
         int starts[257] = {0};
         for (int i = 0; i < count; i++)
             starts[(((uint64_t)from[i].key - base) >> shift & 255) + 1]++;
-        for (int digit = 0; digit < 256; digit++) starts[digit + 1] += starts[digit];
+        for (int digit = 0; digit < 256; digit++)
+            starts[digit + 1] += starts[digit];
         for (int i = 0; i < count; i++)
             to[starts[((uint64_t)from[i].key - base) >> shift & 255]++] = from[i];
         mp_keyed *sorted = to;

@@ -6,8 +6,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-static inline int64_t mp_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t mp_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t mp_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+static inline int64_t mp_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
 
 static inline int64_t mp_round_up(int64_t value, int64_t step) {
     return step == 1 ? value : value + (step - value % step) % step;

@@ -133,7 +133,8 @@ mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scrat
         search->first_from[s] += search->first_from[s - 1];
         search->first_until[s] += search->first_until[s - 1];
     }
-    for (int i = 0; i < count; i++) search->by_hi[--search->first_until[part->items[i].hi]] = i;
+    for (int i = 0; i < count; i++)
+        search->by_hi[--search->first_until[part->items[i].hi]] = i;
     return search;
 }
 
@@ -235,9 +236,12 @@ static void set_placed(mp_valley_search *search, entry *item, bool placed, int64
     int64_t bytes = change * item->size;
     item->placed = placed;
     search->waiting += change;
-    for (int s = lo; s < hi; s++) search->floor[s] = floor;
-    for (int s = lo; s < hi; s++) search->waiting_bytes[s] += bytes;
-    for (int s = lo + 1; s < hi; s++) search->crossing[s] += change;
+    for (int s = lo; s < hi; s++)
+        search->floor[s] = floor;
+    for (int s = lo; s < hi; s++)
+        search->waiting_bytes[s] += bytes;
+    for (int s = lo + 1; s < hi; s++)
+        search->crossing[s] += change;
     search->work += (hi - lo) / 2;
 }
 
@@ -297,7 +301,8 @@ static bool fill(mp_valley_search *search, const valley *low) {
                         {at.lo - (low->left != WALL), at.hi + (low->right != WALL)},
                         low->floor,
                         0});
-    for (int s = at.lo; s < at.hi; s++) search->floor[s] = rim;
+    for (int s = at.lo; s < at.hi; s++)
+        search->floor[s] = rim;
     for (int i = search->first_from[at.lo]; i < search->first_from[at.hi]; i++) {
         const entry *item = &search->items[i];
         if (item->placed || item->hi > at.hi || item->banned_at != low->floor) continue;
@@ -319,7 +324,8 @@ static bool back_up(mp_valley_search *search) {
             search->items[old.item].banned_at = old.banned_at;
         }
         if (last.kind == FILL)
-            for (int s = last.touched.lo; s < last.touched.hi; s++) search->floor[s] = last.floor;
+            for (int s = last.touched.lo; s < last.touched.hi; s++)
+                search->floor[s] = last.floor;
         else if (last.kind != BAN)
             set_placed(search, &search->items[last.item], false, last.floor);
         if (last.touched.hi <= conflict->lo || conflict->hi <= last.touched.lo) continue;
@@ -337,12 +343,14 @@ static bool back_up(mp_valley_search *search) {
 
 /* Finds the lowest fixed item that waits in each section of a valley. */
 static void find_ceilings(mp_valley_search *search, stretch at) {
-    for (int s = at.lo; s < at.hi; s++) search->ceiling[s] = search->height;
+    for (int s = at.lo; s < at.hi; s++)
+        search->ceiling[s] = search->height;
     for (int k = 0; k < search->fixed_count; k++) {
         const mp_item *item = &search->part->items[search->fixed[k]];
         if (search->items[search->fixed[k]].placed) continue;
         int lo = (int)mp_max(item->lo, at.lo), hi = (int)mp_min(item->hi, at.hi);
-        for (int s = lo; s < hi; s++) search->ceiling[s] = mp_min(search->ceiling[s], item->fixed);
+        for (int s = lo; s < hi; s++)
+            search->ceiling[s] = mp_min(search->ceiling[s], item->fixed);
         search->work += 2 + mp_max(hi - lo, 0);
     }
 }
@@ -361,7 +369,9 @@ static int64_t headroom(mp_valley_search *search, const valley *low, int i) {
     return offset < mp_min(low->left, low->right) ? ceiling - offset : -1;
 }
 
-static void lower(float *least, float value) { *least = value < *least ? value : *least; }
+static void lower(float *least, float value) {
+    *least = value < *least ? value : *least;
+}
 
 /* Lists the items that can rest on the valley's floor while every section that cannot afford
  * a hole is covered too, and finds the section with the fewest ways to go on. Returns the
@@ -441,7 +451,8 @@ static int survey(mp_valley_search *search, valley *low) {
 static bool next_valley(mp_valley_search *search, int from, valley *low) {
     const int64_t *floor = search->floor;
     for (int lo = from, hi; lo < search->part->section_count; lo = hi) {
-        for (hi = lo + 1; search->crossing[hi] && floor[hi] == floor[lo];) hi++;
+        for (hi = lo + 1; search->crossing[hi] && floor[hi] == floor[lo];)
+            hi++;
         search->work += hi - lo;
         if (!search->waiting_bytes[lo]) continue;
         int64_t left = search->crossing[lo] ? floor[lo - 1] : WALL;
@@ -456,7 +467,8 @@ static bool next_valley(mp_valley_search *search, int from, valley *low) {
 /* Where the level stretch starts that is reached by going down and back from the last step. */
 static int near_last_step(mp_valley_search *search) {
     int start = search->depth ? search->steps[search->depth - 1].touched.lo : 0, s = start;
-    while (search->crossing[s] && (s == start || search->floor[s - 1] <= search->floor[s])) s--;
+    while (search->crossing[s] && (s == start || search->floor[s - 1] <= search->floor[s]))
+        s--;
     search->work += start - s;
     return s;
 }

@@ -3,7 +3,9 @@
 /* Added to `holds` while the arena is open, so that the leader can count without atomics. */
 #define BIAS ((int64_t)1 << 40)
 
-bool mp_arena_is_pinned(mp_arena *arena) { return arena->holds != 0; }
+bool mp_arena_is_pinned(mp_arena *arena) {
+    return arena->holds != 0;
+}
 
 void mp_arena_set_layout(mp_arena *arena, mp_layout layout) {
     mp_layout_destroy(&arena->layout);
@@ -44,7 +46,8 @@ static void shed_free_pieces(mp_arena *arena) {
     const mp_layout *layout = &arena->layout;
     for (uint32_t piece = 0, first_free = 0; piece <= layout->piece_count; piece++) {
         const mp_piece_bits *bits = &layout->words[piece / 64];
-        if (piece < layout->piece_count && !((bits->taken & ~bits->returned) >> piece % 64 & 1)) continue;
+        if (piece < layout->piece_count && !((bits->taken & ~bits->returned) >> piece % 64 & 1))
+            continue;
         if (first_free < piece)
             arena->source.shed((mp_range){arena->start + layout->cuts[first_free],
                                           arena->start + layout->cuts[piece]});

@@ -50,7 +50,8 @@ static inline void *mp_arena_take(mp_arena *arena, mp_pieces pieces) {
         if (words[i].taken & wanted) words[i].taken &= ~atomic_exchange(&words[i].returned, 0);
         if (words[i].taken & wanted) return NULL;
     }
-    MP_FOR_EACH_WORD(i, pieces) words[i].taken |= mp_pieces_in_word(pieces, i);
+    MP_FOR_EACH_WORD(i, pieces)
+        words[i].taken |= mp_pieces_in_word(pieces, i);
     arena->layout.ends[pieces.first] = pieces.end;
     arena->balance++;
     return (void *)(arena->start + arena->layout.cuts[pieces.first]);
@@ -66,11 +67,15 @@ static inline void mp_arena_give(mp_arena *arena, void *block, bool by_leader) {
     mp_pieces pieces = mp_arena_pieces_of(arena, block);
     mp_piece_bits *words = arena->layout.words;
     MP_FOR_EACH_WORD(i, pieces) {
-        if (by_leader) words[i].taken &= ~mp_pieces_in_word(pieces, i);
-        else words[i].returned |= mp_pieces_in_word(pieces, i);
+        if (by_leader)
+            words[i].taken &= ~mp_pieces_in_word(pieces, i);
+        else
+            words[i].returned |= mp_pieces_in_word(pieces, i);
     }
-    if (by_leader && arena->open) arena->balance--;
-    else mp_arena_drop_holds(arena, 1);
+    if (by_leader && arena->open)
+        arena->balance--;
+    else
+        mp_arena_drop_holds(arena, 1);
 }
 
 static inline size_t mp_arena_capacity(mp_arena *arena, const void *block) {

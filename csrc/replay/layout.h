@@ -14,7 +14,8 @@ typedef struct {
 
 /* For 64 pieces. One is in use if its bit is in `taken` and not in `returned`. Only the arena's
  * leader touches `taken`, so it needs no atomics; other threads post their frees in `returned`.
- * Posting releases and collecting acquires, so a piece's old owner is done before it has a new one. */
+ * Posting releases and collecting acquires, so a piece's old owner is done before it has a new one.
+ */
 typedef struct {
     uint64_t taken;
     _Atomic uint64_t returned;

@@ -12,13 +12,15 @@ enum { SAMPLES = 8, SPOT = 512 };
 
 bool mp_has_unwritten_pages(const void *block, size_t size, bool began_as_zeros) {
     if (size < MP_SMALLEST_SPARSE) return false;
-    if (size < SMALLEST_ALWAYS_SAMPLED && !mp_is_filled_with((const char *)block + size / 16 * 9, SPOT, 0))
+    if (size < SMALLEST_ALWAYS_SAMPLED &&
+        !mp_is_filled_with((const char *)block + size / 16 * 9, SPOT, 0))
         return false;
     uintptr_t places[SAMPLES];
     char spots[SAMPLES][SPOT] = {0};
     /* Each lies elsewhere in its eighth, so as not to fall in with a stride of the program's. */
     for (size_t i = 0; i < SAMPLES; i++)
-        places[i] = (uintptr_t)block + (size - SPOT) / (SAMPLES * 61) * (i * 61 + (i * 37 + 30) % 61);
+        places[i] =
+            (uintptr_t)block + (size - SPOT) / (SAMPLES * 61) * (i * 61 + (i * 37 + 30) % 61);
     /* Zeros that were computed are told from untouched pages by whether reading them faults. */
     size_t faults = mp_os_thread_faults();
     mp_os_peek(spots, places, SAMPLES, SPOT);

@@ -11,8 +11,8 @@
 
 typedef struct {
     size_t size;
-    uint32_t died;  /* 0 if it outlived the call, or died on another thread */
-    bool plannable; /* false if it must come from the pool, however short its life */
+    uint32_t died;       /* 0 if it outlived the call, or died on another thread */
+    bool plannable;      /* false if it must come from the pool, however short its life */
     bool zeroed, sparse; /* the caller's to set: it began as zeros, and it died partly unwritten */
 } mp_request;
 
@@ -21,7 +21,7 @@ typedef struct {
     mp_request *requests;
     size_t count, capacity;
     mp_table sightings; /* the last request seen at each address */
-    bool failed; /* for lack of memory, so it is incomplete */
+    bool failed;        /* for lack of memory, so it is incomplete */
 } mp_recording;
 
 void mp_recording_clear(mp_recording *recording);

@@ -44,11 +44,11 @@ typedef struct {
  * sequentially consistent, so the last holder sees all others' writes. */
 struct mp_replay {
     _Atomic size_t references;
-    _Atomic bool claimed;       /* from the leader's `enter` to its `leave` */
-    _Atomic uintptr_t leader;   /* its thread, from `enter` to `finish` */
-    _Atomic int inner_calls;    /* on the leader's thread */
+    _Atomic bool claimed;     /* from the leader's `enter` to its `leave` */
+    _Atomic uintptr_t leader; /* its thread, from `enter` to `finish` */
+    _Atomic int inner_calls;  /* on the leader's thread */
     _Atomic int current;
-    tally hits, fallbacks;      /* written by the leader alone */
+    tally hits, fallbacks; /* written by the leader alone */
     tally fallbacks_of_others;
     /* The rest is the leader's, but for what arenas allow. */
     call call;
@@ -70,7 +70,9 @@ mp_replay *mp_replay_create(void) {
     return replay;
 }
 
-void mp_replay_retain(mp_replay *replay) { replay->references++; }
+void mp_replay_retain(mp_replay *replay) {
+    replay->references++;
+}
 
 void mp_replay_release(mp_replay *replay) {
     if (--replay->references) return;
@@ -108,8 +110,8 @@ static inline bool starts_like(const plan *candidate, const call *now) {
 
 static plan *plan_of_whole_call(mp_replay *replay) {
     FOR_EACH_PLAN(each, replay)
-        if (each->step_count == replay->call.request_count && starts_like(each, &replay->call))
-            return each;
+    if (each->step_count == replay->call.request_count && starts_like(each, &replay->call))
+        return each;
     return NULL;
 }
 
@@ -154,7 +156,9 @@ void mp_replay_leave(mp_replay *replay, mp_call_role role) {
 
 /* ---- Plans ---- */
 
-void mp_replay_set_recording(mp_replay *replay, bool wanted) { replay->wants_recording = wanted; }
+void mp_replay_set_recording(mp_replay *replay, bool wanted) {
+    replay->wants_recording = wanted;
+}
 
 /* The plan that a new one would supersede, an empty place, or the one unused for longest. */
 static plan *place_for_new_plan(mp_replay *replay) {
@@ -162,12 +166,14 @@ static plan *place_for_new_plan(mp_replay *replay) {
     if (best && !mp_arena_is_pinned(&best->arena)) return best;
     best = NULL;
     FOR_EACH_PLAN(each, replay)
-        if (!mp_arena_is_pinned(&each->arena) && (!best || each->last_used < best->last_used))
-            best = each;
+    if (!mp_arena_is_pinned(&each->arena) && (!best || each->last_used < best->last_used))
+        best = each;
     return best;
 }
 
-bool mp_replay_has_room(mp_replay *replay) { return place_for_new_plan(replay); }
+bool mp_replay_has_room(mp_replay *replay) {
+    return place_for_new_plan(replay);
+}
 
 static void forget(plan *old) {
     free(old->steps);
@@ -201,7 +207,9 @@ int mp_replay_adopt(mp_replay *replay, const mp_range *ranges) {
     return (int)(place - replay->plans);
 }
 
-int mp_replay_current(mp_replay *replay) { return replay->current; }
+int mp_replay_current(mp_replay *replay) {
+    return replay->current;
+}
 
 /* ---- Requests ---- */
 
@@ -236,7 +244,7 @@ static NEVER_INLINE size_t find_step(mp_replay *replay, size_t size) {
     if (now->gave_up) return SIZE_MAX;
     plan *best = NULL;
     FOR_EACH_PLAN(each, replay)
-        if (starts_like(each, now) && (!best || each->last_used > best->last_used)) best = each;
+    if (starts_like(each, now) && (!best || each->last_used > best->last_used)) best = each;
     if (best) {
         if (best != now->plan) follow(replay, best);
         return now->request_count - 1;
@@ -294,8 +302,10 @@ static void *serve(mp_replay *replay, const mp_source *source, size_t size, bool
             block = mp_arena_take(arena, matched->pieces);
     }
     count(block ? &replay->hits : &replay->fallbacks, size);
-    if (block) replay->call.served_bytes += size;
-    else miss(replay, size);
+    if (block)
+        replay->call.served_bytes += size;
+    else
+        miss(replay, size);
     return block;
 }
 
@@ -324,7 +334,7 @@ static inline mp_arena *arena_of(mp_replay *replay, const void *block, bool by_l
     plan *followed = by_leader ? replay->call.plan : NULL;
     if (followed && mp_arena_contains(&followed->arena, block)) return &followed->arena;
     FOR_EACH_PLAN(each, replay)
-        if (mp_arena_contains(&each->arena, block)) return &each->arena;
+    if (mp_arena_contains(&each->arena, block)) return &each->arena;
     return NULL;
 }
 

@@ -8,9 +8,15 @@
  * cache and does not grow with the length of a line. */
 enum { STRIP_WORDS = 128 };
 
-static inline int popcount(uint64_t word) { return __builtin_popcountll(word); }
-static inline int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
-static inline int highest_bit(uint64_t word) { return 63 - __builtin_clzll(word); }
+static inline int popcount(uint64_t word) {
+    return __builtin_popcountll(word);
+}
+static inline int lowest_bit(uint64_t word) {
+    return __builtin_ctzll(word);
+}
+static inline int highest_bit(uint64_t word) {
+    return 63 - __builtin_clzll(word);
+}
 
 static inline int64_t strip_length(mp_bitmap bitmap, int64_t start) {
     return bitmap.line_words - start < STRIP_WORDS ? bitmap.line_words - start : STRIP_WORDS;
@@ -39,7 +45,8 @@ static void summarize(mp_bitmap bitmap, int64_t *line_counts, mp_bitmap_summary 
         for (int64_t line = 0; line <= last_line; line++) {
             const uint64_t *words = bitmap.words + line * bitmap.line_words + start;
             uint64_t any = 0;
-            for (int64_t i = 0; i < length; i++) any |= words[i];
+            for (int64_t i = 0; i < length; i++)
+                any |= words[i];
             if (!any) continue;
 
             uint64_t before = start ? words[-1] : 0;
@@ -54,9 +61,12 @@ static void summarize(mp_bitmap bitmap, int64_t *line_counts, mp_bitmap_summary 
 
             uint64_t *diagonals = window + (last_line - line) / 64;
             int shift = (last_line - line) % 64;
-            for (int64_t i = 0; i < length; i++) occupied[i] |= words[i];
-            for (int64_t i = 0; i < length; i++) diagonals[i] |= words[i] << shift;
-            for (int64_t i = 0; i < length; i++) diagonals[i + 1] |= words[i] >> 1 >> (63 - shift);
+            for (int64_t i = 0; i < length; i++)
+                occupied[i] |= words[i];
+            for (int64_t i = 0; i < length; i++)
+                diagonals[i] |= words[i] << shift;
+            for (int64_t i = 0; i < length; i++)
+                diagonals[i + 1] |= words[i] >> 1 >> (63 - shift);
         }
         for (int64_t i = 0; i < length; i++) {
             summary->occupied_positions += popcount(occupied[i]);
@@ -117,7 +127,8 @@ static void position_histogram(mp_bitmap bitmap, int64_t *histogram) {
                 }
             }
         }
-        for (int64_t i = 0; i < length; i++) tally(counters + i, digits, UINT64_MAX, 0, histogram);
+        for (int64_t i = 0; i < length; i++)
+            tally(counters + i, digits, UINT64_MAX, 0, histogram);
     }
 }
 
@@ -158,7 +169,8 @@ static int64_t count_wide_segments(mp_bitmap bitmap, int64_t width) {
         for (int64_t position = 0; position < bitmap.line_words * 64;) {
             int64_t i = position >> 6;
             uint64_t word = words[i] & UINT64_MAX << (position & 63);
-            while (!word && ++i < bitmap.line_words) word = words[i];
+            while (!word && ++i < bitmap.line_words)
+                word = words[i];
             if (!word) break;
             int64_t found = i * 64 + lowest_bit(word);
             position = found < position + width ? position + width : (found / width + 1) * width;

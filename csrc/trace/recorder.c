@@ -17,7 +17,8 @@ mp_recorder *mp_recorder_create(mp_recorder_hooks hooks) {
 }
 
 void mp_recorder_destroy(mp_recorder *recorder) {
-    for (uint32_t id = 0; id < recorder->device_count; id++) free(recorder->devices[id]);
+    for (uint32_t id = 0; id < recorder->device_count; id++)
+        free(recorder->devices[id]);
     mp_table_destroy(&recorder->blocks);
     free(recorder->sites.items);
     mp_table_destroy(&recorder->sites.index);
@@ -56,8 +57,10 @@ static void sample_timed(mp_recorder *recorder, mp_traced_device *device, bool r
 static inline void sample(mp_recorder *recorder, mp_traced_device *device, size_t size) {
     uint64_t sequence = ++device->now.sequence;
     if (sequence % EVENTS_PER_READING == 0 || !device->timeline.shift) size = READ_ALL;
-    if (size >= SMALLEST_TIMED) sample_timed(recorder, device, size >= SMALLEST_READING_RESERVED);
-    else mp_timeline_add_untimed(&device->timeline, sequence, device->now.live);
+    if (size >= SMALLEST_TIMED)
+        sample_timed(recorder, device, size >= SMALLEST_READING_RESERVED);
+    else
+        mp_timeline_add_untimed(&device->timeline, sequence, device->now.live);
 }
 
 /* Runs before a site changes. Copying on write is what makes a new peak cost O(1). */

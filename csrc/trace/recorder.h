@@ -44,14 +44,14 @@ typedef struct {
 typedef struct {
     mp_recorder_hooks hooks;
     uint64_t start_ns, end_ns; /* by the clock; all other times count from the start */
-    mp_table blocks; /* of mp_live_block */
+    mp_table blocks;           /* of mp_live_block */
     mp_sites sites;
     mp_spans spans;
     mp_labels places, span_labels;
     mp_traced_device *devices[MP_MAX_TRACED_DEVICES];
     uint32_t device_count;
-    size_t shortened_stacks; /* allocations whose stack was not kept whole */
-    size_t lost_allocations; /* those left out altogether, for want of memory */
+    size_t shortened_stacks;    /* allocations whose stack was not kept whole */
+    size_t lost_allocations;    /* those left out altogether, for want of memory */
     size_t sampled_allocations; /* those that another block stands for */
     /* The process's resident bytes are the `live` of these samples. */
     mp_sample resident_now;

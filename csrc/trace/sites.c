@@ -30,7 +30,8 @@ static uint32_t find_or_add(mp_sites *sites, uint32_t parent, uint32_t place) {
     return entry->site = sites->count++;
 }
 
-uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack, bool *shortened) {
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
+                         bool *shortened) {
     uint32_t site = root;
     *shortened = stack->shortened;
     for (unsigned level = 0; level < stack->depth; level++) {

@@ -48,6 +48,7 @@ static inline bool mp_site_is_native(const mp_call_site *site) {
 uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device);
 /* Finds or adds the site of a stack. Once the tree is full this gives the innermost caller already
  * known, and sets `*shortened`. */
-uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack, bool *shortened);
+uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
+                         bool *shortened);
 
 #endif

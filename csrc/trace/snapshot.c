@@ -23,7 +23,9 @@ void mp_name_traced_device(const void *identity, const char *name) {
     name_count = at + 1;
 }
 
-static uint64_t or_null(uint32_t index) { return index == MP_NO_INDEX ? MP_NULL : index; }
+static uint64_t or_null(uint32_t index) {
+    return index == MP_NO_INDEX ? MP_NULL : index;
+}
 
 static void key(mp_text *text, const char *name, const char *opening) {
     mp_text_put(text, "\"");
@@ -53,8 +55,10 @@ static void write_timeline(mp_text *text, const char *name, const mp_timeline *t
         for (unsigned at = 0; at < 3; at++) {
             const mp_sample *sample = in_order[at];
             if (at && sample->sequence == in_order[at - 1]->sequence) continue;
-            if (with_reserved) MP_TEXT_ROW(text, sample->time_ns, sample->live, sample->reserved);
-            else MP_TEXT_ROW(text, sample->time_ns, sample->live);
+            if (with_reserved)
+                MP_TEXT_ROW(text, sample->time_ns, sample->live, sample->reserved);
+            else
+                MP_TEXT_ROW(text, sample->time_ns, sample->live);
         }
     }
     mp_text_close(text, "],");

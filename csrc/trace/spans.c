@@ -23,8 +23,8 @@ bool mp_spans_add_tallies(mp_spans *spans, uint32_t span, uint32_t device) {
             if (mp_spans_tally(spans, up, device)) break;
             outermost = up;
         }
-        mp_tally *tallies = mp_with_room(spans->tallies, spans->tally_count,
-                                         &spans->tally_capacity, sizeof *tallies);
+        mp_tally *tallies = mp_with_room(spans->tallies, spans->tally_count, &spans->tally_capacity,
+                                         sizeof *tallies);
         if (!tallies) return false;
         spans->tallies = tallies;
         tallies[spans->tally_count] =

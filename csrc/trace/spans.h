@@ -37,7 +37,8 @@ bool mp_spans_add_tallies(mp_spans *spans, uint32_t span, uint32_t device);
 /* The span itself or its nearest open ancestor: a task can outlive the span that started it. */
 static inline uint32_t mp_spans_nearest_open(const mp_spans *spans, uint32_t span) {
     if (span >= spans->count) return 0;
-    while (!spans->items[span].open) span = spans->items[span].parent;
+    while (!spans->items[span].open)
+        span = spans->items[span].parent;
     return span;
 }
 

@@ -21,7 +21,8 @@ void mp_text_number(mp_text *text, uint64_t number) {
         return;
     }
     char digits[20], *end = digits + sizeof digits, *first = end;
-    do *--first = (char)('0' + number % 10);
+    do
+        *--first = (char)('0' + number % 10);
     while (number /= 10);
     mp_text_add(text, first, (size_t)(end - first));
 }

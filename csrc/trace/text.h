@@ -1,4 +1,5 @@
-/* Text that grows, for writing JSON. stdio would be slower, and any thread may flush its streams. */
+/* Text that grows, for writing JSON. stdio would be slower, and any thread may flush its streams.
+ */
 #ifndef MP_TRACE_TEXT_H
 #define MP_TRACE_TEXT_H
 

@@ -20,7 +20,8 @@ static void thin(mp_timeline *timeline) {
         for (mp_bucket *next = kept + 1; next < end; next++) {
             if (covers(timeline, kept, next->last.time_ns))
                 extend(kept, &next->lowest, &next->highest, &next->last);
-            else *++kept = *next;
+            else
+                *++kept = *next;
         }
         timeline->count = (unsigned)(kept - timeline->buckets) + 1;
     }

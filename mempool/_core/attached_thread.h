@@ -1,4 +1,5 @@
-/* Whether the caller holds the GIL. PyGILState_Check always says so once a subinterpreter exists. */
+/* Whether the caller holds the GIL. PyGILState_Check always says so once a subinterpreter exists.
+ */
 #ifndef MP_ATTACHED_THREAD_H
 #define MP_ATTACHED_THREAD_H
 

@@ -17,7 +17,8 @@ static pthread_t main_thread;
 
 static uint64_t python_call_site(void) {
     PyThreadState *thread = mp_attached_thread();
-    if (!thread && pthread_equal(pthread_self(), main_thread) && PyGILState_GetThisThreadState() == main_state)
+    if (!thread && pthread_equal(pthread_self(), main_thread) &&
+        PyGILState_GetThisThreadState() == main_state)
         thread = main_state;
     uint64_t site = 0;
     python_frame *frame = thread ? INNERMOST(thread) : NULL;

@@ -4,15 +4,13 @@
 
 /* CuPy's private layouts. They are used only if a probe confirms them. */
 typedef struct {
-    PyObject_HEAD
-    intptr_t address;
+    PyObject_HEAD intptr_t address;
     size_t size;
     int device;
 } memory_fields;
 
 typedef struct {
-    PyObject_HEAD
-    void *methods;
+    PyObject_HEAD void *methods;
     intptr_t address;
     int device;
     PyObject *memory;
@@ -51,7 +49,8 @@ static PyObject *construct_pointer(PyObject *memory, intptr_t start, size_t size
 
 static PyObject *fill_in_pointer(PyObject *memory, intptr_t start, size_t size, int device,
                                  size_t offset) {
-    pointer_fields *pointer = (pointer_fields *)pointer_type->tp_new(pointer_type, no_arguments, NULL);
+    pointer_fields *pointer =
+        (pointer_fields *)pointer_type->tp_new(pointer_type, no_arguments, NULL);
     if (!pointer) return NULL;
     memory_fields *fields = (memory_fields *)memory;
     fields->address = start;
@@ -95,8 +94,8 @@ static int probe_layouts(void) {
 bool mp_cupy_change_type(PyObject *instance, PyObject *subclass) {
     PyTypeObject *old = Py_TYPE(instance), *new = (PyTypeObject *)subclass;
     if (new->tp_base != old || new->tp_basicsize != old->tp_basicsize ||
-        new->tp_dictoffset != old->tp_dictoffset || new->tp_weaklistoffset != old->tp_weaklistoffset ||
-        PyType_IS_GC(new) != PyType_IS_GC(old))
+        new->tp_dictoffset != old->tp_dictoffset ||
+        new->tp_weaklistoffset != old->tp_weaklistoffset || PyType_IS_GC(new) != PyType_IS_GC(old))
         return false;
     Py_SET_TYPE(instance, (PyTypeObject *)Py_NewRef(subclass));
     return true;
@@ -107,8 +106,9 @@ PyObject *mp_cupy_prepare(PyObject *base_memory_type, PyObject *cupy_pointer_typ
     Py_ssize_t base_size = ((PyTypeObject *)base_memory_type)->tp_basicsize;
     PyMemberDef members[] = {{"buffer", T_OBJECT, base_size, READONLY, NULL}, {0}};
     PyType_Slot slots[] = {{Py_tp_dealloc, destroy_memory}, {Py_tp_members, members}, {0}};
-    PyType_Spec spec = {"mempool._core.PoolMemory", (int)(base_size + (Py_ssize_t)sizeof(PyObject *)),
-                        0, Py_TPFLAGS_DEFAULT, slots};
+    PyType_Spec spec = {"mempool._core.PoolMemory",
+                        (int)(base_size + (Py_ssize_t)sizeof(PyObject *)), 0, Py_TPFLAGS_DEFAULT,
+                        slots};
     if (!(no_arguments = PyTuple_New(0))) return NULL;
     pointer_type = (PyTypeObject *)Py_NewRef(cupy_pointer_type);
     memory_type = (PyTypeObject *)PyType_FromSpecWithBases(&spec, base_memory_type);

@@ -11,7 +11,8 @@ PyObject *mp_cupy_prepare(PyObject *base_memory_type, PyObject *pointer_type);
 /* Returns a cupy.cuda.MemoryPointer. `*memory_id`, if asked for, is the id of its `mem`. */
 PyObject *mp_cupy_pointer(PyObject *buffer, void *start, size_t size, int device, size_t offset,
                           uintptr_t *memory_id);
-/* False unless `subclass` derives directly from the instance's type, and adds nothing to its layout. */
+/* False unless `subclass` derives directly from the instance's type, and adds nothing to its
+ * layout. */
 bool mp_cupy_change_type(PyObject *instance, PyObject *subclass);
 
 #endif

@@ -11,7 +11,9 @@
 
 /* The size that NumPy passes to `free` can be wrong, so the pool takes it as a hint. */
 
-static void *pool_malloc(void *pool, size_t size) { return mp_alloc(pool, size); }
+static void *pool_malloc(void *pool, size_t size) {
+    return mp_alloc(pool, size);
+}
 
 static void *pool_calloc(void *pool, size_t count, size_t item_size) {
     size_t size;
@@ -56,12 +58,16 @@ static void pinned_free(void *pool, void *block, size_t size) {
     WITHOUT_GIL(pool_free(pool, block, size));
 }
 
-int mp_numpy_load(void) { return PyArray_API ? 0 : _import_array(); }
+int mp_numpy_load(void) {
+    return PyArray_API ? 0 : _import_array();
+}
 
 static void destroy_handler(PyObject *capsule) {
     PyDataMem_Handler *handler = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
-    if (handler->allocator.free == pinned_free) WITHOUT_GIL(mp_pool_release(handler->allocator.ctx));
-    else mp_pool_release(handler->allocator.ctx);
+    if (handler->allocator.free == pinned_free)
+        WITHOUT_GIL(mp_pool_release(handler->allocator.ctx));
+    else
+        mp_pool_release(handler->allocator.ctx);
     PyMem_RawFree(handler);
 }
 
@@ -74,12 +80,16 @@ PyObject *mp_numpy_new_handler(mp_pool *pool, bool pinned) {
         handler->allocator =
             (PyDataMemAllocator){pool, pinned_malloc, pinned_calloc, pinned_realloc, pinned_free};
     PyObject *capsule = PyCapsule_New(handler, CAPSULE_NAME, destroy_handler);
-    if (capsule) mp_pool_retain(pool);
-    else PyMem_RawFree(handler);
+    if (capsule)
+        mp_pool_retain(pool);
+    else
+        PyMem_RawFree(handler);
     return capsule;
 }
 
-PyObject *mp_numpy_set_handler(PyObject *handler) { return PyDataMem_SetHandler(handler); }
+PyObject *mp_numpy_set_handler(PyObject *handler) {
+    return PyDataMem_SetHandler(handler);
+}
 
 /* Setting a handler reaches one context only. To reach every thread we repoint the capsule of
  * NumPy's default handler, which older arrays refer to as well. From then on that capsule frees
@@ -96,7 +106,8 @@ static const PyDataMemAllocator *published_original(void) {
     return &original;
 }
 
-#define CALL_ORIGINAL(function, ...) published_original()->function(published_original()->ctx, __VA_ARGS__)
+#define CALL_ORIGINAL(function, ...) \
+    published_original()->function(published_original()->ctx, __VA_ARGS__)
 
 static void *original_malloc(void *pool, size_t size) {
     return CALL_ORIGINAL(malloc, size);
@@ -128,7 +139,8 @@ int mp_numpy_install(mp_pool *pool) {
         uninstalled = *stock;
         uninstalled.allocator = (PyDataMemAllocator){pool, original_malloc, original_calloc,
                                                      either_realloc, either_free};
-        atomic_thread_fence(memory_order_release); /* NumPy reads the tables through the pointer below. */
+        atomic_thread_fence(
+            memory_order_release); /* NumPy reads the tables through the pointer below. */
     }
     return PyCapsule_SetPointer(PyDataMem_DefaultHandler, &installed);
 }

@@ -17,7 +17,8 @@
 #if PY_VERSION_HEX >= 0x030D0000
 #define INNERMOST(thread) ((thread)->current_frame)
 #define CODE(frame) _PyFrame_GetCode(frame)
-#define PLACE(frame) ((uintptr_t)(frame)->instr_ptr) /* one for each instruction; reads only the frame */
+#define PLACE(frame) \
+    ((uintptr_t)(frame)->instr_ptr) /* one for each instruction; reads only the frame */
 #elif PY_VERSION_HEX >= 0x030B0000
 #define INNERMOST(thread) ((thread)->cframe->current_frame)
 #define PLACE(frame) ((uintptr_t)(frame)->prev_instr)

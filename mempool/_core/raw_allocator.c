@@ -16,7 +16,9 @@ static const mp_malloc_server *server;
 /* Sequentially consistent. Either value is safe to act on, so readers need no more. */
 static atomic_size_t threshold = SIZE_MAX;
 
-static bool is_served(const void *block) { return mp_page_map_get(server->page_map, block); }
+static bool is_served(const void *block) {
+    return mp_page_map_get(server->page_map, block);
+}
 
 static void *serve(size_t size, bool zeroed) {
     return size >= threshold ? server->allocate(size, 1, zeroed) : NULL;
@@ -33,13 +35,16 @@ static void *raw_calloc(void *context, size_t count, size_t size) {
 }
 
 static void raw_free(void *context, void *block) {
-    if (is_served(block)) server->release(block);
-    else next.free(context, block);
+    if (is_served(block))
+        server->release(block);
+    else
+        next.free(context, block);
 }
 
 /* Any other block stays where it is: its size is unknown, since Python may not be using malloc. */
 static void *raw_realloc(void *context, void *block, size_t size) {
-    if (!is_served(block)) return block ? next.realloc(context, block, size) : raw_malloc(context, size);
+    if (!is_served(block))
+        return block ? next.realloc(context, block, size) : raw_malloc(context, size);
     if (size >= server->threshold / 2 && server->resize(&block, size)) return block;
     void *moved = next.malloc(context, size);
     if (!moved) return NULL;
@@ -58,9 +63,12 @@ void mp_serve_raw_allocator(mp_pool *pool) {
     if (pool && !server) {
         PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &next);
         if (!is_pythons_own(&next) || !(server = mp_malloc_server_of(pool))) return;
-        atomic_thread_fence(memory_order_release); /* A thread that finds the hook finds those two. */
-        /* Other threads may see a mixture of the two tables, which is safe until the threshold falls. */
-        PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){NULL, raw_malloc, raw_calloc, raw_realloc, raw_free});
+        atomic_thread_fence(
+            memory_order_release); /* A thread that finds the hook finds those two. */
+        /* Other threads may see a mixture of the two tables, which is safe until the threshold
+         * falls. */
+        PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){NULL, raw_malloc, raw_calloc,
+                                                                 raw_realloc, raw_free});
     }
     threshold = pool ? server->threshold : SIZE_MAX;
 }

@@ -71,13 +71,16 @@ static void *planned_realloc(void *context, void *block, size_t size) {
 
 static void planned_free(void *context, void *block, size_t size) {
     route *to = context;
-    mp_request *request = size < MP_SMALLEST_SPARSE ? NULL : mp_replay_request_of(to->replay, block);
+    mp_request *request =
+        size < MP_SMALLEST_SPARSE ? NULL : mp_replay_request_of(to->replay, block);
     if (request && request->plannable)
         request->sparse = mp_has_unwritten_pages(block, request->size, request->zeroed);
     if (block && !mp_replay_give(to->replay, block)) mp_free(to->pool, block);
 }
 
-int mp_replay_handler_load(void) { return PyArray_API ? 0 : _import_array(); }
+int mp_replay_handler_load(void) {
+    return PyArray_API ? 0 : _import_array();
+}
 
 static void destroy_handler(PyObject *capsule) {
     route *to = PyCapsule_GetPointer(capsule, CAPSULE_NAME);

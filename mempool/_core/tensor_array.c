@@ -3,7 +3,9 @@
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
 
-int mp_tensor_load(void) { return PyArray_ImportNumPyAPI(); }
+int mp_tensor_load(void) {
+    return PyArray_ImportNumPyAPI();
+}
 
 bool mp_read_plain_layout(PyObject *shape, PyObject *dtype, mp_plain_layout *layout) {
     if (!PyArray_DescrCheck(dtype)) return false;

@@ -14,9 +14,13 @@ typedef struct mp_idle_branch {
     void *children[FANOUT];
 } branch;
 
-static int first_place(size_t size) { return (63 - __builtin_clzll(size | 1)) / DIGIT_BITS; }
+static int first_place(size_t size) {
+    return (63 - __builtin_clzll(size | 1)) / DIGIT_BITS;
+}
 
-static unsigned digit_at(size_t size, int place) { return (size >> place * DIGIT_BITS) % FANOUT; }
+static unsigned digit_at(size_t size, int place) {
+    return (size >> place * DIGIT_BITS) % FANOUT;
+}
 
 static bool stock_spares(mp_idle_index *index, int count) {
     while (index->spare_count < count) {
@@ -54,20 +58,26 @@ bool mp_idle_insert(mp_idle_index *index, mp_idle_node *node) {
 static void replace_newest(mp_idle_index *index, void **link, int place, mp_idle_node *node) {
     branch *parent = *link;
     unsigned digit = digit_at(node->size, place);
-    if (place) replace_newest(index, &parent->children[digit], place - 1, node);
-    else parent->children[digit] = node->older_twin;
+    if (place)
+        replace_newest(index, &parent->children[digit], place - 1, node);
+    else
+        parent->children[digit] = node->older_twin;
     if (!parent->children[digit]) parent->filled &= ~(1ull << digit);
     if (parent->filled) return;
     *link = NULL;
-    if (index->spare_count < MP_IDLE_DIGITS) index->spares[index->spare_count++] = parent;
-    else free(parent);
+    if (index->spare_count < MP_IDLE_DIGITS)
+        index->spares[index->spare_count++] = parent;
+    else
+        free(parent);
 }
 
 void mp_idle_remove(mp_idle_index *index, mp_idle_node *node) {
     int place = first_place(node->size);
     if (node->older_twin) node->older_twin->newer_twin = node->newer_twin;
-    if (node->newer_twin) node->newer_twin->older_twin = node->older_twin;
-    else replace_newest(index, &index->roots[place], place, node);
+    if (node->newer_twin)
+        node->newer_twin->older_twin = node->older_twin;
+    else
+        replace_newest(index, &index->roots[place], place, node);
 
     *(node->older ? &node->older->newer : &index->oldest) = node->newer;
     *(node->newer ? &node->newer->older : &index->newest) = node->older;
@@ -102,6 +112,8 @@ static void free_branches(branch *parent, int place) {
 }
 
 void mp_idle_destroy(mp_idle_index *index) {
-    for (int place = 0; place < MP_IDLE_DIGITS; place++) free_branches(index->roots[place], place);
-    while (index->spare_count) free(index->spares[--index->spare_count]);
+    for (int place = 0; place < MP_IDLE_DIGITS; place++)
+        free_branches(index->roots[place], place);
+    while (index->spare_count)
+        free(index->spares[--index->spare_count]);
 }

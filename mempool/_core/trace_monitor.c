@@ -145,7 +145,8 @@ bool mp_monitor_write_now(const char *ending) {
 static void on_sigterm(int number) {
     int error = errno;
     is_terminated = true;
-    for (int waited = 0; keeps_files && !has_written_ending && waited < SIGTERM_PATIENCE_MS; waited++)
+    for (int waited = 0; keeps_files && !has_written_ending && waited < SIGTERM_PATIENCE_MS;
+         waited++)
         nanosleep(&(struct timespec){0, MILLISECOND_NS}, NULL);
     /* If a later handler has called this one, the outcome is its affair. */
     struct sigaction current;
@@ -169,7 +170,8 @@ static void keep(kept_file *kept, const char *path, const char *head) {
     *kept = (kept_file){strdup(path), strdup(head), 0};
     keeps_files = true;
     if (!kept->path || !kept->head) drop(kept);
-    struct sigaction current, ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
+    struct sigaction current,
+        ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
     if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
         sigaction(SIGTERM, &ours, NULL);
 }
@@ -207,7 +209,9 @@ void mp_monitor_end(mp_recorder *recorder, const char *ending) {
     mp_trace_note_peak_resident(recorder, peak_resident_bytes());
 }
 
-void mp_monitor_suspend(void) { mp_service_suspend(&service); }
+void mp_monitor_suspend(void) {
+    mp_service_suspend(&service);
+}
 
 void mp_monitor_resume(void) {
     mp_service_resume(&service);

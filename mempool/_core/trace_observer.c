@@ -13,8 +13,8 @@
 #include "trace/snapshot.h"
 #include "trace_stack.h"
 
-/* Relaxed is enough. A thread finds itself in `holder` only if it stored that. A block is counted in
- * `recorded` before it is handed out, so whoever frees it sees that count or a later one. */
+/* Relaxed is enough. A thread finds itself in `holder` only if it stored that. A block is counted
+ * in `recorded` before it is handed out, so whoever frees it sees that count or a later one. */
 #define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 
@@ -32,7 +32,8 @@ typedef struct {
     } latest[REMEMBERED_THREADS];
 } running_trace;
 
-/* Guards all that follows and the recorders, and so orders all events. Its holder runs no Python. */
+/* Guards all that follows and the recorders, and so orders all events. Its holder runs no Python.
+ */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(pthread_t) holder;
 static running_trace running[MP_MAX_RUNNING_TRACES];
@@ -57,13 +58,16 @@ static void unlock(void) {
     pthread_mutex_unlock(&mutex);
 }
 
-/* False for the recorders' own blocks. Also after a long wait: malloc's caller may have a lock, such
- * as the loader's, that the holder's own malloc needs. Losing an event is better than a deadlock. */
+/* False for the recorders' own blocks. Also after a long wait: malloc's caller may have a lock,
+ * such as the loader's, that the holder's own malloc needs. Losing an event is better than a
+ * deadlock. */
 static bool lock_inside_malloc(void) {
     if (pthread_equal(LOAD(holder), pthread_self())) return false;
     for (int64_t deadline = 0; pthread_mutex_trylock(&mutex) != 0;) {
-        if (!deadline) deadline = mp_os_now_ns() + LONGEST_WAIT_NS;
-        else if (mp_os_now_ns() > deadline) return false;
+        if (!deadline)
+            deadline = mp_os_now_ns() + LONGEST_WAIT_NS;
+        else if (mp_os_now_ns() > deadline)
+            return false;
         nanosleep(&(struct timespec){0, 1000}, NULL);
     }
     STORE(holder, pthread_self());
@@ -190,8 +194,12 @@ void mp_trace_stop_reading_stacks(void) {
     unlock();
 }
 
-static uint64_t now_ns(void) { return (uint64_t)mp_os_now_ns(); }
-static size_t reserved_bytes(const void *backend) { return mp_device_reserved_bytes(backend); }
+static uint64_t now_ns(void) {
+    return (uint64_t)mp_os_now_ns();
+}
+static size_t reserved_bytes(const void *backend) {
+    return mp_device_reserved_bytes(backend);
+}
 
 mp_recorder *mp_trace_create(void) {
     lock(); /* Other traces must not count its memory. */
@@ -242,9 +250,12 @@ void mp_trace_destroy(mp_recorder *recorder) {
     mp_recorder_destroy(recorder);
 }
 
-static void copy_label(mp_text *text, const void *label) { mp_text_put(text, label); }
+static void copy_label(mp_text *text, const void *label) {
+    mp_text_put(text, label);
+}
 
-uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent, uint64_t key, const char *label) {
+uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent, uint64_t key,
+                            const char *label) {
     lock();
     running_trace *trace = find_running(recorder);
     uint32_t span = trace ? mp_spans_open(&recorder->spans, parent) : MP_NO_INDEX;
@@ -284,7 +295,8 @@ bool mp_trace_is_running(void) {
 
 void mp_trace_note_resident(size_t bytes) {
     lock();
-    for (unsigned at = 0; at < running_count; at++) mp_recorder_resident(running[at].recorder, bytes);
+    for (unsigned at = 0; at < running_count; at++)
+        mp_recorder_resident(running[at].recorder, bytes);
     unlock();
 }
 

@@ -24,7 +24,8 @@ void mp_trace_stop(mp_recorder *recorder);
 
 /* The first two change nothing once the recorder has stopped. MP_NO_INDEX means no span.
  * `label` is JSON, or NULL, and `key` tells it from other labels. */
-uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent, uint64_t key, const char *label);
+uint32_t mp_trace_open_span(mp_recorder *recorder, uint32_t parent, uint64_t key,
+                            const char *label);
 void mp_trace_close_span(mp_recorder *recorder, uint32_t span);
 uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address);
 
@@ -32,7 +33,8 @@ uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address);
 
 bool mp_trace_is_running(void);
 void mp_trace_note_resident(size_t bytes); /* to every running recorder */
-/* The system's own peak is exact, and falls within the trace if it has risen since the first call. */
+/* The system's own peak is exact, and falls within the trace if it has risen since the first call.
+ */
 void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes);
 
 typedef struct {

@@ -37,11 +37,14 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
     return hash ^ hash >> 32;
 }
 
-/* Of the length and the last 16 bytes, where the names of modules and of a notebook's cells differ. */
+/* Of the length and the last 16 bytes, where the names of modules and of a notebook's cells differ.
+ */
 static inline uint64_t hash_of_ending(const void *bytes, size_t length) {
     uint64_t words[2] = {0};
-    if (length >= sizeof words) memcpy(words, (const char *)bytes + length - sizeof words, sizeof words);
-    else memcpy(words, bytes, length);
+    if (length >= sizeof words)
+        memcpy(words, (const char *)bytes + length - sizeof words, sizeof words);
+    else
+        memcpy(words, bytes, length);
     return mix(words[0] + length, words[1] * MP_HASH_FACTOR);
 }
 

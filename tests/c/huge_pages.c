@@ -8,7 +8,8 @@ int main(void) {
     mp_pool *pool = new_pool();
     size_t huge = mp_os_huge_page_size();
     void *dense[24];
-    for (int i = 0; i < 24; i++) dense[i] = memset(mp_alloc(pool, MP_MIB), 1, MP_MIB);
+    for (int i = 0; i < 24; i++)
+        dense[i] = memset(mp_alloc(pool, MP_MIB), 1, MP_MIB);
     EXPECT(bytes_advised_huge == 0);
 
     void *native = mp_native_alloc(pool, 2 * huge + MP_MIB, 1, false);
@@ -20,6 +21,7 @@ int main(void) {
 
     mp_free(pool, array);
     mp_native_free(pool, native);
-    for (int i = 0; i < 24; i++) mp_free(pool, dense[i]);
+    for (int i = 0; i < 24; i++)
+        mp_free(pool, dense[i]);
     finish(pool);
 }

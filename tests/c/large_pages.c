@@ -16,7 +16,9 @@ int __wrap_getpagesize(void) {
 }
 
 /* What one page of 8-byte entries maps. */
-size_t __wrap_mp_os_huge_page_size(void) { return mp_os_page_size() / 8 * mp_os_page_size(); }
+size_t __wrap_mp_os_huge_page_size(void) {
+    return mp_os_page_size() / 8 * mp_os_page_size();
+}
 
 static void expect_whole(const void *start, size_t size, size_t unit) {
     EXPECT((uintptr_t)start % unit == 0 && size % unit == 0);

@@ -24,7 +24,9 @@ static bool fails(void) {
 
 #define FAILABLE(type, name, parameters, arguments, failure) \
     type __real_##name parameters;                           \
-    type __wrap_##name parameters { return fails() ? failure : __real_##name arguments; }
+    type __wrap_##name parameters {                          \
+        return fails() ? failure : __real_##name arguments;  \
+    }
 
 FAILABLE(void *, malloc, (size_t size), (size), NULL)
 FAILABLE(void *, calloc, (size_t count, size_t size), (count, size), NULL)
@@ -37,12 +39,13 @@ FAILABLE(int, munmap, (void *at, size_t size), (at, size), -1)
 FAILABLE(void *, mremap, (void *from, size_t old, size_t size, int flags, void *to),
          (from, old, size, flags, to), MAP_FAILED)
 FAILABLE(int, pthread_create,
-         (pthread_t *thread, const pthread_attr_t *options, void *(*body)(void *), void *argument),
+         (pthread_t * thread, const pthread_attr_t *options, void *(*body)(void *), void *argument),
          (thread, options, body, argument), EAGAIN)
 
 long __real_syscall(long number, long a, long b, long c, long d, long e, long f);
 
-/* A move fails half done, as since Linux 6.17 it can, and leaves a hole where the rest should go. */
+/* A move fails half done, as since Linux 6.17 it can, and leaves a hole where the rest should go.
+ */
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if ((number != SYS_mremap && number != SYS_process_vm_readv) || !fails())
         return __real_syscall(number, a, b, c, d, e, f);
@@ -64,7 +67,8 @@ typedef struct {
 enum { MARK_SPACING = 3 << 19 };
 
 static void mark(block *made) {
-    for (size_t at = 0; at < made->size; at += 4096) made->address[at] = (char)(1 + at / MARK_SPACING);
+    for (size_t at = 0; at < made->size; at += 4096)
+        made->address[at] = (char)(1 + at / MARK_SPACING);
 }
 
 static void verify(const block *made, size_t size, bool zeros) {

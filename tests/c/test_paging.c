@@ -15,9 +15,15 @@ static atomic_int secured, splits;
 
 bool __real_mp_os_free_lazily(mp_range pages);
 
-int64_t __wrap_mp_os_thread_time_ns(void) { return now_ns; }
-int64_t __wrap_mp_os_now_ns(void) { return now_ns; }
-void __wrap_mp_os_fault_in(mp_range pages) { now_ns += fault_ns; }
+int64_t __wrap_mp_os_thread_time_ns(void) {
+    return now_ns;
+}
+int64_t __wrap_mp_os_now_ns(void) {
+    return now_ns;
+}
+void __wrap_mp_os_fault_in(mp_range pages) {
+    now_ns += fault_ns;
+}
 
 bool __wrap_mp_os_free_lazily(mp_range pages) {
     secured++;
@@ -30,10 +36,13 @@ static int huge_granules(int64_t usual_ns, int64_t hundredth_ns) {
     mp_paging paging = {.confidence = 1};
     int count = 0;
     for (int granule = 0; granule < 1000; granule++) {
-        bool speculates = mp_paging_speculates(&paging, &(mp_demand){.size = MP_MIB}, true, MP_GRANULE);
+        bool speculates =
+            mp_paging_speculates(&paging, &(mp_demand){.size = MP_MIB}, true, MP_GRANULE);
         fault_ns = granule % 100 ? usual_ns : hundredth_ns;
-        if (speculates) mp_time_huge_fault((mp_range){0, 0});
-        else now_ns += 1000000;
+        if (speculates)
+            mp_time_huge_fault((mp_range){0, 0});
+        else
+            now_ns += 1000000;
         count += speculates;
     }
     return count;
@@ -47,7 +56,9 @@ static void speculation_pauses_only_while_huge_pages_are_slow(void) {
 }
 
 static uint64_t site;
-static uint64_t read_site(void) { return site; }
+static uint64_t read_site(void) {
+    return site;
+}
 
 static MP_NEVER_INLINE void *make(mp_pool *pool, uint64_t from, size_t size, size_t written) {
     site = from;
@@ -68,16 +79,20 @@ static void a_padded_block_among_filled_ones_splits_no_huge_page(void) {
     mp_service_suspend(&mp_janitor); /* which would spin on a clock that stands still */
     mp_free(pool, make(pool, 1, 64 * MP_MIB, 64 * MP_MIB));
     for (size_t size = 5 * MP_MIB; size < 8 * MP_MIB; size += 100 * MP_KIB) {
-        void *blocks[] = {make(pool, 2, size, size / 4), make(pool, 3, size, size), make(pool, 4, size, size)};
-        for (int i = 0; i < 3; i++) mp_free(pool, blocks[i]);
+        void *blocks[] = {make(pool, 2, size, size / 4), make(pool, 3, size, size),
+                          make(pool, 4, size, size)};
+        for (int i = 0; i < 3; i++)
+            mp_free(pool, blocks[i]);
     }
     EXPECT(secured > 30 && splits == 0);
 
     /* A site that has changed its ways hoards little more than any other. */
     void *kept[6];
-    for (int i = 0; i < 6; i++) kept[i] = make(pool, 3, 8 * MP_MIB - 8 * MP_KIB, 0);
+    for (int i = 0; i < 6; i++)
+        kept[i] = make(pool, 3, 8 * MP_MIB - 8 * MP_KIB, 0);
     EXPECT(splits > 0 && exposed(pool) <= MP_MOST_EXPOSED + 2 * MP_GRANULE);
-    for (int i = 0; i < 6; i++) mp_free(pool, kept[i]);
+    for (int i = 0; i < 6; i++)
+        mp_free(pool, kept[i]);
     finish(pool);
 }
 
@@ -87,13 +102,15 @@ static void growth_is_in_small_pages_while_loans_would_split_huge_ones(void) {
     mp_pool *pool = new_pool();
     mp_service_suspend(&mp_janitor);
     mp_free(pool, make(pool, 0, 10 * MP_MIB, 10 * MP_MIB));
-    for (int i = 0; i < HOARDED; i++) kept[i] = make(pool, 0, SIZE, 0);
+    for (int i = 0; i < HOARDED; i++)
+        kept[i] = make(pool, 0, SIZE, 0);
     for (int i = 0; i < TURNS; i++) {
         mp_free(pool, make(pool, 0, SIZE, SIZE));
         kept[HOARDED + i] = make(pool, 0, SIZE, 1);
     }
     EXPECT(splits > 0 && splits < TURNS / 4);
-    for (int i = 0; i < HOARDED + TURNS; i++) mp_free(pool, kept[i]);
+    for (int i = 0; i < HOARDED + TURNS; i++)
+        mp_free(pool, kept[i]);
     finish(pool);
 }
 

@@ -17,7 +17,9 @@ static uint64_t state = 1;
 
 enum { ALIGNED = 1, FIXED = 2, GAPS = 4 };
 
-static int draw(int bound) { return mp_random_below(&state, bound); }
+static int draw(int bound) {
+    return mp_random_below(&state, bound);
+}
 
 static mp_plan_request random_request(int count, int times, int sizes, int features) {
     int use_count = 0, common = 1 + draw(2);
@@ -54,7 +56,8 @@ static bool fits_by_brute_force(const mp_plan_request *request, int i, int64_t h
 
 static mp_verdict decide(mp_valley_search *search, int64_t height, mp_budget *budget) {
     mp_verdict verdict;
-    do verdict = mp_valley_search_try(search, height, NULL, offsets, budget);
+    do
+        verdict = mp_valley_search_try(search, height, NULL, offsets, budget);
     while (verdict == MP_UNDECIDED);
     return verdict;
 }
@@ -89,7 +92,8 @@ static void test_threads_make_valid_plans(int count, int features) {
     mp_plan_result result = {.offsets = offsets, .blobs = blobs, .blob_sizes = blob_sizes};
     for (int as_blobs = 0; as_blobs <= !(features & FIXED); as_blobs++) {
         CHECK((as_blobs ? mp_plan_blobs : mp_plan_offsets)(&request, &result) == MP_PLAN_OK);
-        for (int i = 0; i < count; i += 1 + count / 300) CHECK(!clashes_with_earlier(&request, i));
+        for (int i = 0; i < count; i += 1 + count / 300)
+            CHECK(!clashes_with_earlier(&request, i));
     }
 }
 
@@ -140,7 +144,8 @@ static void test_orders_are_valid(int count) {
     bool proved;
     CHECK(mp_plan_order(&request, &limits, order, &proved) == MP_PLAN_OK);
     CHECK(proved || count > 12);
-    for (int step = 0; step < count; step++) position[order[step]] = step;
+    for (int step = 0; step < count; step++)
+        position[order[step]] = step;
     for (const mp_order_edge *edge = edges; edge < edges + edge_count; edge++) {
         CHECK(position[edge->node] >= 0);
         if (edge->relation == MP_ORDER_FOLLOWS)
@@ -157,7 +162,8 @@ int main(int argc, char **argv) {
     }
     for (int features = 0; features < 8; features++)
         test_threads_make_valid_plans(features % 3 ? 100 : MAX, features);
-    for (int count = 0; count < MAX; count += 1 + count / 3) test_orders_are_valid(count);
+    for (int count = 0; count < MAX; count += 1 + count / 3)
+        test_orders_are_valid(count);
     test_poll_interrupts();
     return 0;
 }

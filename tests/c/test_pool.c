@@ -17,25 +17,31 @@ static void gaps_between_small_survivors_serve_other_sizes(void) {
     size_t kept = 0;
     for (size_t size = 200; size < 4096; size += 500) {
         size_t count = 8000000 / size;
-        for (size_t i = 0; i < count; i++) blocks[i] = filled(pool, size, 1);
+        for (size_t i = 0; i < count; i++)
+            blocks[i] = filled(pool, size, 1);
         for (size_t i = 0; i < count; i++) {
-            if (i % 20) mp_free(pool, blocks[i]);
-            else survivors[kept++] = blocks[i];
+            if (i % 20)
+                mp_free(pool, blocks[i]);
+            else
+                survivors[kept++] = blocks[i];
         }
     }
     mp_stats stats = mp_pool_stats(pool);
     EXPECT(stats.reserved_bytes < stats.peak_usage * 2); /* a slab for each size would need 6 */
     expect_sound(pool);
-    while (kept) mp_free(pool, survivors[--kept]);
+    while (kept)
+        mp_free(pool, survivors[--kept]);
     finish(pool);
 }
 
 static void neighbours_merge_and_are_reused(void) {
     mp_pool *pool = new_pool();
     char *blocks[3];
-    for (int i = 0; i < 3; i++) blocks[i] = filled(pool, 100000, 1);
+    for (int i = 0; i < 3; i++)
+        blocks[i] = filled(pool, 100000, 1);
     size_t reserved = mp_pool_stats(pool).reserved_bytes;
-    for (int i = 0; i < 3; i++) EXPECT(mp_free(pool, blocks[i * 2 % 3]) == MP_OK);
+    for (int i = 0; i < 3; i++)
+        EXPECT(mp_free(pool, blocks[i * 2 % 3]) == MP_OK);
     char *merged = mp_alloc(pool, 290000);
     EXPECT(merged >= blocks[0] && merged < blocks[0] + 4096);
     mp_stats stats = mp_pool_stats(pool);
@@ -90,7 +96,8 @@ static void a_wrong_size_is_only_slower(void) {
     const size_t told[] = {200, 0, 199, 4096, 200 + ((size_t)1 << 38), SIZE_MAX};
     for (int turn = 0; turn < 600; turn++) {
         char *block = filled(pool, 200, 1);
-        EXPECT(mp_free_sized(pool, block, told[turn % 6]) == MP_OK && mp_free_sized(pool, block, 200) != MP_OK);
+        EXPECT(mp_free_sized(pool, block, told[turn % 6]) == MP_OK &&
+               mp_free_sized(pool, block, 200) != MP_OK);
     }
     EXPECT(mp_pool_stats(pool).total_deallocated == 600 * 200);
     finish(pool);
@@ -102,9 +109,11 @@ static void the_limit_is_exact_on_the_fast_path(void) {
     for (int turn = 0; turn < 1000; turn++) {
         if (turn == 100) mp_pool_set_limit(pool, 700);
         int count = 0;
-        while (count < 10 && (blocks[count] = mp_alloc(pool, 100))) count++;
+        while (count < 10 && (blocks[count] = mp_alloc(pool, 100)))
+            count++;
         EXPECT(count == (turn < 100 ? 10 : 7));
-        while (count) mp_free(pool, blocks[--count]);
+        while (count)
+            mp_free(pool, blocks[--count]);
     }
     finish(pool);
 }
@@ -112,9 +121,11 @@ static void the_limit_is_exact_on_the_fast_path(void) {
 static void bytes_freed_above_the_limit_cannot_be_taken_again(void) {
     mp_pool *pool = new_pool();
     static void *blocks[2000];
-    for (int i = 0; i < 2000; i++) blocks[i] = mp_alloc(pool, 100);
+    for (int i = 0; i < 2000; i++)
+        blocks[i] = mp_alloc(pool, 100);
     mp_pool_set_limit(pool, 100);
-    for (int i = 0; i < 1999; i++) EXPECT(mp_free(pool, blocks[i]) == MP_OK && !mp_alloc(pool, 100));
+    for (int i = 0; i < 1999; i++)
+        EXPECT(mp_free(pool, blocks[i]) == MP_OK && !mp_alloc(pool, 100));
     mp_free(pool, blocks[1999]);
     finish(pool);
 }
@@ -125,10 +136,12 @@ static void resizing_keeps_contents(void) {
     void *block = filled(pool, 20 * MP_MIB, 3), *first = block;
     EXPECT(mp_resize(pool, &block, 30 * MP_MIB) == MP_OK && block == first);
     EXPECT(mp_pool_stats(pool).memcpy_count == 0);
-    for (size_t i = 0; i < 30 * MP_MIB / 8; i += 61) ((size_t *)block)[i] = i;
+    for (size_t i = 0; i < 30 * MP_MIB / 8; i += 61)
+        ((size_t *)block)[i] = i;
     void *obstacle = filled(pool, 30 * MP_MIB, 4);
     EXPECT(mp_resize(pool, &block, 50 * MP_MIB) == MP_OK && block != first);
-    for (size_t i = 0; i < 30 * MP_MIB / 8; i += 61) EXPECT(((size_t *)block)[i] == i);
+    for (size_t i = 0; i < 30 * MP_MIB / 8; i += 61)
+        EXPECT(((size_t *)block)[i] == i);
     EXPECT(all_bytes_are(obstacle, 30 * MP_MIB, 4));
     EXPECT(mp_pool_stats(pool).peak_usage == 80 * MP_MIB);
     mp_free(pool, block);
@@ -159,7 +172,8 @@ static void barely_touched_blocks_are_not_cached(void) {
             EXPECT(!blocks[i][0] && !blocks[i][399999]);
             blocks[i][0] = blocks[i][399999] = 1;
         }
-        for (int i = 0; i < 300; i++) mp_free(pool, blocks[round ? i * (round * 6 - 5) % 300 : 299 - i]);
+        for (int i = 0; i < 300; i++)
+            mp_free(pool, blocks[round ? i * (round * 6 - 5) % 300 : 299 - i]);
         expect_sound(pool);
         mp_free(pool, mp_alloc(pool, 20000));
         EXPECT(mp_pool_stats(pool).cached_bytes < 2 * MP_MIB);
@@ -224,10 +238,13 @@ static void growing_blocks_do_not_use_up_the_kernels_mappings(void) {
         EXPECT(mp_resize(pool, &block, 40 * MP_MIB) == MP_OK && mp_free(pool, block) == MP_OK);
     }
     EXPECT(segment_count(pool) < 60);
-    for (int i = 0; i < 10000; i++) blocks[i] = mp_alloc(pool, size);
-    for (int i = 0; i < 10000; i += 2) EXPECT(mp_resize(pool, &blocks[i], size + size / 4) == MP_OK);
+    for (int i = 0; i < 10000; i++)
+        blocks[i] = mp_alloc(pool, size);
+    for (int i = 0; i < 10000; i += 2)
+        EXPECT(mp_resize(pool, &blocks[i], size + size / 4) == MP_OK);
     EXPECT(segment_count(pool) < 9000);
-    for (int i = 0; i < 10000; i++) mp_free(pool, blocks[i]);
+    for (int i = 0; i < 10000; i++)
+        mp_free(pool, blocks[i]);
     finish(pool);
 }
 
@@ -261,9 +278,17 @@ static void cgroup_limits_are_found(void) {
     write_file("memory/memory.limit_in_bytes", "7000\n");
     EXPECT(mp_os_cgroup_limit("version1", ".") == 7000);
     EXPECT(mp_os_cgroup_limit("missing", ".") == SIZE_MAX);
-    const char *made[] = {"version1", "version2", "a/b/memory.max", "a/memory.max", "a/b", "a",
-                          "memory/memory.limit_in_bytes", "memory", root};
-    for (size_t i = 0; i < sizeof made / sizeof *made; i++) EXPECT(remove(made[i]) == 0);
+    const char *made[] = {"version1",
+                          "version2",
+                          "a/b/memory.max",
+                          "a/memory.max",
+                          "a/b",
+                          "a",
+                          "memory/memory.limit_in_bytes",
+                          "memory",
+                          root};
+    for (size_t i = 0; i < sizeof made / sizeof *made; i++)
+        EXPECT(remove(made[i]) == 0);
     EXPECT(chdir("/") == 0);
 }
 

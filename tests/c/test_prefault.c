@@ -7,20 +7,24 @@ enum { GRANULES = 16 };
 static mp_pool *pool;
 static char *block;
 
-static char *granule(int number) { return block + (size_t)number * MP_GRANULE; }
+static char *granule(int number) {
+    return block + (size_t)number * MP_GRANULE;
+}
 static bool has_memory(int number) {
     return mp_os_is_all_written(mp_range_at((uintptr_t)granule(number), MP_GRANULE));
 }
 
 static bool soon_has_memory(int number) {
-    for (int tries = 0; tries < 2000 && !has_memory(number); tries++) usleep(500);
+    for (int tries = 0; tries < 2000 && !has_memory(number); tries++)
+        usleep(500);
     return has_memory(number);
 }
 
 static int count_with_memory(void) {
     usleep(30000);
     int count = 0;
-    for (int number = 0; number < GRANULES; number++) count += has_memory(number);
+    for (int number = 0; number < GRANULES; number++)
+        count += has_memory(number);
     return count;
 }
 
@@ -39,7 +43,8 @@ static void a_writer_is_led_by_two_granules(int first, int step, int byte) {
     for (int tries = 0; tries < 8 && !led; tries++) {
         usleep(10000);
         make_block();
-        for (int done = 0; done < 4; done++) memset(granule(first + done * step), byte, MP_GRANULE);
+        for (int done = 0; done < 4; done++)
+            memset(granule(first + done * step), byte, MP_GRANULE);
         led = soon_has_memory(first + 6 * step);
         EXPECT(!led || (has_memory(first + 4 * step) && count_with_memory() == 6));
         EXPECT(all_bytes_are(granule(first + 4 * step), MP_GRANULE, 0));
@@ -48,8 +53,12 @@ static void a_writer_is_led_by_two_granules(int first, int step, int byte) {
     EXPECT(led);
 }
 
-static void upward(void) { a_writer_is_led_by_two_granules(0, 1, 7); }
-static void downward_with_zeros(void) { a_writer_is_led_by_two_granules(GRANULES - 1, -1, 0); }
+static void upward(void) {
+    a_writer_is_led_by_two_granules(0, 1, 7);
+}
+static void downward_with_zeros(void) {
+    a_writer_is_led_by_two_granules(GRANULES - 1, -1, 0);
+}
 
 static void untouched_blocks_leave_no_grudge(void) {
     for (int turn = 0; turn < 300; turn++) {
@@ -79,14 +88,16 @@ static void half_written_blocks_are_soon_left_alone(void) {
 static void contents_survive_the_race(void) {
     for (int turn = 1; turn <= 6; turn++) {
         make_block();
-        for (int number = 0; number < GRANULES; number++) memset(granule(number), turn, MP_GRANULE);
+        for (int number = 0; number < GRANULES; number++)
+            memset(granule(number), turn, MP_GRANULE);
         EXPECT(all_bytes_are(block, GRANULES * MP_GRANULE, turn));
         drop_block();
     }
 }
 
 static void a_late_thread_leaves_lazily_freed_pages_alone(void) {
-    mp_range pages = mp_range_at((uintptr_t)mp_os_map(GRANULES * MP_GRANULE, MP_GRANULE), GRANULES * MP_GRANULE);
+    mp_range pages =
+        mp_range_at((uintptr_t)mp_os_map(GRANULES * MP_GRANULE, MP_GRANULE), GRANULES * MP_GRANULE);
     block = memset((void *)pages.start, 1, mp_length(pages));
     if (!mp_os_free_lazily(pages)) return;
     EXPECT(mp_prefault_offer(pages, false, false) && mp_service_call(&mp_prefault_service));

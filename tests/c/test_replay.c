@@ -63,7 +63,8 @@ static bool end_call(mp_replay *replay) {
 static mp_replay *replay_of_two_in_turn(void) {
     mp_replay *replay = mp_replay_create();
     EXPECT(mp_replay_enter(replay) == MP_CALL_LEADS);
-    for (int i = 0; i < 2; i++) release(replay, allocate(replay, 256, i));
+    for (int i = 0; i < 2; i++)
+        release(replay, allocate(replay, 256, i));
     const mp_recording *recording = mp_replay_finish(replay).recording;
     EXPECT(recording->count == 2);
     EXPECT(recording->requests[0].died == 1 && recording->requests[1].died == 2);
@@ -98,7 +99,8 @@ static void test_a_range_is_lent_only_while_free(void) {
 static void test_ranges_conflict_exactly_when_they_overlap(void) {
     enum { PIECES = 200 };
     mp_range ranges[PIECES];
-    for (size_t i = 0; i < PIECES; i++) ranges[i] = (mp_range){i * UNIT, (i + 1) * UNIT};
+    for (size_t i = 0; i < PIECES; i++)
+        ranges[i] = (mp_range){i * UNIT, (i + 1) * UNIT};
     mp_layout layout;
     mp_arena arena = {0};
     EXPECT(mp_layout_init(&layout, ranges, PIECES));
@@ -135,7 +137,8 @@ static void test_a_refused_lease_leaves_the_call_to_the_pool(void) {
     for (int call = 0; call < 2; call++) {
         refuse_leases = call == 0;
         mp_replay_enter(replay);
-        for (int i = 0; i < 2; i++) release(replay, allocate(replay, 256, i));
+        for (int i = 0; i < 2; i++)
+            release(replay, allocate(replay, 256, i));
         EXPECT(end_call(replay) == !refuse_leases);
     }
     EXPECT(mp_replay_count(replay).hits == 2);
@@ -172,7 +175,8 @@ static void random_call(uint64_t *seed, bool may_recurse) {
         release(shared, *place);
         *place = allocate(shared, size, (int)(next_random(seed) % 256));
     }
-    for (int i = 0; i < 4; i++) release(shared, live[i]);
+    for (int i = 0; i < 4; i++)
+        release(shared, live[i]);
     if (role == MP_CALL_LEADS) {
         const mp_recording *recording = mp_replay_finish(shared).recording;
         if (recording && recording->count <= MOST_REQUESTS && next_random(seed) % 8 == 0)
@@ -184,7 +188,8 @@ static void random_call(uint64_t *seed, bool may_recurse) {
 
 static void *call_at_random(void *first_seed) {
     uint64_t seed = (uintptr_t)first_seed;
-    for (int call = 0; call < 4000; call++) random_call(&seed, true);
+    for (int call = 0; call < 4000; call++)
+        random_call(&seed, true);
     return NULL;
 }
 
@@ -194,9 +199,11 @@ static void test_no_plan_can_corrupt_data(void) {
     call_at_random(NULL);
     for (uintptr_t i = 0; i < THREADS; i++)
         EXPECT(pthread_create(&threads[i], NULL, call_at_random, (void *)(i + 1)) == 0);
-    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
     EXPECT(leases <= MP_REPLAY_PLANS);
-    for (int i = 0; i < MAILBOXES; i++) release(shared, mailboxes[i]);
+    for (int i = 0; i < MAILBOXES; i++)
+        release(shared, mailboxes[i]);
     mp_replay_counts counts = mp_replay_count(shared);
     EXPECT(leases == 0 && counts.hits > 10000 && counts.fallbacks > 10000);
     mp_replay_release(shared);

@@ -45,8 +45,10 @@ static void make(worker *self, block *slot, unsigned choice) {
                     : choice % 3 ? mp_alloc_aligned(pool, slot->size, alignment)
                                  : mp_alloc_zeroed(pool, slot->size);
     EXPECT(slot->address);
-    if (choice % 3) EXPECT((uintptr_t)slot->address % alignment == 0);
-    else EXPECT(all_bytes_are(slot->address, slot->size, 0));
+    if (choice % 3)
+        EXPECT((uintptr_t)slot->address % alignment == 0);
+    else
+        EXPECT(all_bytes_are(slot->address, slot->size, 0));
 }
 
 static void discard(block *slot) {
@@ -59,8 +61,10 @@ static void discard(block *slot) {
 
 static void resize(worker *self, block *slot) {
     size_t size = next_random(&self->random) % 2 ? random_size(self) : slot->size * 5 / 4;
-    if (slot->native) EXPECT(mp_native_resize(pools[slot->pool], &slot->address, size));
-    else EXPECT(mp_resize(pools[slot->pool], &slot->address, size) == MP_OK);
+    if (slot->native)
+        EXPECT(mp_native_resize(pools[slot->pool], &slot->address, size));
+    else
+        EXPECT(mp_resize(pools[slot->pool], &slot->address, size) == MP_OK);
     EXPECT(all_bytes_are(slot->address, mp_min(size, slot->size), slot->byte));
     slot->size = size;
 }
@@ -89,12 +93,16 @@ static void *work(void *argument) {
         unsigned choice = (unsigned)next_random(&self->random);
         if (next_random(&self->random) % 1000 == 0) meddle(pools[choice >> 8 & 1], choice);
         if (slot->address && choice % 8 > 0) {
-            if (choice % 8 > 2) discard(slot);
-            else swap_with_mailbox(slot, &mailboxes[choice / 8 % MAILBOXES]);
+            if (choice % 8 > 2)
+                discard(slot);
+            else
+                swap_with_mailbox(slot, &mailboxes[choice / 8 % MAILBOXES]);
             continue;
         }
-        if (slot->address) resize(self, slot);
-        else make(self, slot, choice);
+        if (slot->address)
+            resize(self, slot);
+        else
+            make(self, slot, choice);
         self->allocations += !slot->native;
         self->allocated += slot->native ? 0 : slot->size;
         slot->byte = (int)(choice >> 16 & 255);
@@ -110,7 +118,8 @@ typedef struct {
 static footprint measure(footprint most) {
     size_t mappings = 0;
     FILE *maps = fopen("/proc/self/maps", "r");
-    for (int letter; (letter = fgetc(maps)) != EOF;) mappings += letter == '\n';
+    for (int letter; (letter = fgetc(maps)) != EOF;)
+        mappings += letter == '\n';
     fclose(maps);
     size_t beyond_live = mp_excess(mp_os_resident_bytes(), mp_device_stats(NULL).peak_usage);
     return (footprint){mp_max(most.resident, beyond_live), mp_max(most.mappings, mappings)};
@@ -120,29 +129,34 @@ int main(int argc, char **argv) {
     static worker workers[THREADS];
     if (argc > 1) operations = strtoull(argv[1], NULL, 10);
     uint64_t seed = argc > 2 ? strtoull(argv[2], NULL, 10) : 1;
-    for (int i = 0; i < THREADS; i++) workers[i].random = seed * THREADS + (uint64_t)i;
+    for (int i = 0; i < THREADS; i++)
+        workers[i].random = seed * THREADS + (uint64_t)i;
     pools[0] = new_pool();
     pools[1] = new_pool();
 
     footprint halves[2] = {0};
     for (int wave = 0; wave < WAVES; wave++) {
         pthread_t threads[THREADS];
-        for (int i = 0; i < THREADS; i++) EXPECT(!pthread_create(&threads[i], NULL, work, &workers[i]));
-        for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+        for (int i = 0; i < THREADS; i++)
+            EXPECT(!pthread_create(&threads[i], NULL, work, &workers[i]));
+        for (int i = 0; i < THREADS; i++)
+            pthread_join(threads[i], NULL);
         halves[wave * 2 / WAVES] = measure(halves[wave * 2 / WAVES]);
     }
     if (operations >= SOAK) {
         for (int half = 0; half < 2; half++)
-            printf("half %d, at most: %zu bytes resident beyond the peak, %zu mappings\n",
-                   half + 1, halves[half].resident, halves[half].mappings);
+            printf("half %d, at most: %zu bytes resident beyond the peak, %zu mappings\n", half + 1,
+                   halves[half].resident, halves[half].mappings);
         EXPECT(halves[1].resident <= halves[0].resident + 16 * MP_MIB);
         EXPECT(halves[1].mappings <= halves[0].mappings * 3 / 2);
     }
 
     size_t allocations = 0, allocated = 0;
-    for (int i = 0; i < MAILBOXES; i++) discard(&mailboxes[i]);
+    for (int i = 0; i < MAILBOXES; i++)
+        discard(&mailboxes[i]);
     for (int i = 0; i < THREADS; i++) {
-        for (int slot = 0; slot < HELD; slot++) discard(&workers[i].held[slot]);
+        for (int slot = 0; slot < HELD; slot++)
+            discard(&workers[i].held[slot]);
         allocations += workers[i].allocations;
         allocated += workers[i].allocated;
     }

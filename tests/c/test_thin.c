@@ -20,7 +20,9 @@ size_t __wrap_mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
 }
 
 static size_t faults = 1; /* the main thread's */
-size_t __wrap_mp_os_thread_faults(void) { return faults; }
+size_t __wrap_mp_os_thread_faults(void) {
+    return faults;
+}
 
 static size_t set_aside(void) {
     mp_lock(pool);
@@ -44,17 +46,22 @@ static char *thin_zeros(void) {
 /* Writes to the first `hits` noted pages, and elsewhere. */
 static void use(char *block, uint64_t *random, int hits) {
     mp_lock(pool);
-    for (int i = 0; i < PLACES; i++) noted[i] = (size_t)i * 3 * MP_MIB + (next_random(random) % 512 + 1) * 4096;
+    for (int i = 0; i < PLACES; i++)
+        noted[i] = (size_t)i * 3 * MP_MIB + (next_random(random) % 512 + 1) * 4096;
     mp_thin_note_pages(&pool->heap);
     mp_unlock(pool);
     size_t offset = (uintptr_t)block % mp_os_page_size();
-    for (int i = 0; i < hits; i++) block[noted[i] - offset + next_random(random) % 4096] = 1;
-    for (int i = 0; i < 50; i++) block[next_random(random) % SIZE] = 1;
+    for (int i = 0; i < hits; i++)
+        block[noted[i] - offset + next_random(random) % 4096] = 1;
+    for (int i = 0; i < 50; i++)
+        block[next_random(random) % SIZE] = 1;
     block[0] = block[SIZE - 1] = 1;
 }
 
 /* Cancels the depth of the stack, so that all calls come from one site. */
-static MP_NEVER_INLINE uint64_t one_site(void) { return -(uintptr_t)__builtin_frame_address(0); }
+static MP_NEVER_INLINE uint64_t one_site(void) {
+    return -(uintptr_t)__builtin_frame_address(0);
+}
 
 static void zeros_are_kept_while_their_notes_hold(void) {
     uint64_t random = 1;
@@ -77,7 +84,8 @@ static void zeros_are_kept_while_their_notes_hold(void) {
 
     use(block = thin_zeros(), &random, PLACES);
     void *resized = block;
-    EXPECT(mp_resize(pool, &resized, SIZE / 2) == MP_OK && mp_resize(pool, &resized, SIZE) == MP_OK);
+    EXPECT(mp_resize(pool, &resized, SIZE / 2) == MP_OK &&
+           mp_resize(pool, &resized, SIZE) == MP_OK);
     block = resized;
     mp_free(pool, block);
     EXPECT(!set_aside());
@@ -143,7 +151,8 @@ static void the_system_lists_resident_pages(void) {
     static mp_range runs[2 * RUNS + 1];
     size_t page = mp_os_page_size();
     mp_range pages = mp_range_at((uintptr_t)mp_os_map(5 * RUNS * page, page), 5 * RUNS * page);
-    for (size_t run = 0; run < RUNS; run++) memset((char *)pages.start + 5 * run * page, 1, 2 * page);
+    for (size_t run = 0; run < RUNS; run++)
+        memset((char *)pages.start + 5 * run * page, 1, 2 * page);
     size_t count = __real_mp_os_find_resident(pages, runs, 2 * RUNS + 1);
     struct utsname system;
     int major, minor;

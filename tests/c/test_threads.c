@@ -16,7 +16,8 @@ static pthread_barrier_t barrier;
 static atomic_int live;
 
 static void churn(int turns) {
-    while (turns--) mp_free(pool, mp_alloc(pool, SIZE));
+    while (turns--)
+        mp_free(pool, mp_alloc(pool, SIZE));
 }
 
 /* First each thread alone, then all at once: only then may the peak rise. */
@@ -42,8 +43,10 @@ static void *climb(void *number) {
     for (long turn = 0; turn < 20 * THREADS; turn++) {
         if (turn % THREADS == (long)number) {
             for (uint64_t steps = next_random(&seed) % 600; steps--;) {
-                if (count && next_random(&seed) % 5 < 2) mp_free(pool, held[--count]);
-                else if (count < 4000) held[count++] = mp_alloc(pool, SIZE);
+                if (count && next_random(&seed) % 5 < 2)
+                    mp_free(pool, held[--count]);
+                else if (count < 4000)
+                    held[count++] = mp_alloc(pool, SIZE);
                 peak = mp_max(peak, count);
             }
         } else if (turn == 10 * THREADS + 1 && !number) {
@@ -54,7 +57,8 @@ static void *climb(void *number) {
         EXPECT(stats.peak_usage == peak * SIZE && stats.current_usage == count * SIZE);
         pthread_barrier_wait(&barrier);
     }
-    while (!number && count) mp_free(pool, held[--count]);
+    while (!number && count)
+        mp_free(pool, held[--count]);
     return NULL;
 }
 
@@ -86,8 +90,10 @@ static mp_stats run(void *(*body)(void *), size_t limit) {
     pthread_t threads[THREADS];
     pool = new_pool();
     mp_pool_set_limit(pool, limit);
-    for (long i = 0; i < THREADS; i++) EXPECT(!pthread_create(&threads[i], NULL, body, (void *)i));
-    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    for (long i = 0; i < THREADS; i++)
+        EXPECT(!pthread_create(&threads[i], NULL, body, (void *)i));
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
     mp_stats stats = mp_pool_stats(pool);
     finish(pool);
     return stats;
@@ -121,7 +127,8 @@ static void fork_does_not_wait_for_a_drivers_pool(void) {
 int main(void) {
     pthread_barrier_init(&barrier, NULL, THREADS);
     mp_stats stats = run(take_turns, MP_NO_LIMIT);
-    EXPECT(stats.peak_usage == THREADS * SIZE && stats.allocation_count == THREADS * (TURNS + 1001));
+    EXPECT(stats.peak_usage == THREADS * SIZE &&
+           stats.allocation_count == THREADS * (TURNS + 1001));
     stats = run(compete_for_the_limit, (THREADS - 1) * SIZE);
     EXPECT(stats.allocation_count + stats.failure_count == THREADS * TURNS);
     EXPECT(run(compete_for_the_limit, 0).allocation_count == 0);

@@ -8,8 +8,12 @@ enum { DEVICES = 2, BLOCKS = 1500, STACKS = 40, SPANS = 60, STEPS = 40000 };
 static char devices[DEVICES];
 static uint64_t clock_ns;
 
-static uint64_t read_clock(void) { return clock_ns; }
-static size_t read_reserved(const void *device) { return 7; }
+static uint64_t read_clock(void) {
+    return clock_ns;
+}
+static size_t read_reserved(const void *device) {
+    return 7;
+}
 
 static mp_recorder *new_recorder(void) {
     clock_ns = 0;
@@ -33,7 +37,8 @@ typedef struct {
 } model;
 
 static unsigned nearest_open(const model *expected, unsigned span) {
-    while (expected->spans[span].closed) span = expected->spans[span].parent;
+    while (expected->spans[span].closed)
+        span = expected->spans[span].parent;
     return span;
 }
 
@@ -67,7 +72,8 @@ static void toggle_block(mp_recorder *recorder, model *expected, uint64_t *rando
         unsigned span = next_random(random) % expected->span_count;
         size_t size = 1 + next_random(random) % 40000;
         mp_call_stack frames = {1 + stack % 3, false, {stack, STACKS + stack % 3, 2 * STACKS}};
-        mp_recorder_allocated(recorder, &devices[device], address, (mp_amount){1, size}, &frames, span);
+        mp_recorder_allocated(recorder, &devices[device], address, (mp_amount){1, size}, &frames,
+                              span);
         expected->blocks[at].size = size;
         expected->blocks[at].device = device;
         expected->blocks[at].stack = stack;
@@ -135,7 +141,8 @@ static void test_random_program(uint64_t random, unsigned longest_tick_ns) {
     }
     mp_recorder_finish(recorder);
     expect_agreement(recorder, &expected);
-    for (uint32_t id = 0; id < DEVICES; id++) expect_timeline_shows_peak(recorder->devices[id]);
+    for (uint32_t id = 0; id < DEVICES; id++)
+        expect_timeline_shows_peak(recorder->devices[id]);
     mp_recorder_destroy(recorder);
 }
 

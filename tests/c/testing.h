@@ -12,12 +12,12 @@
 #include "os/os.h"
 #include "core/pool.h"
 
-#define EXPECT(condition)                                                      \
-    do {                                                                       \
-        if (!(condition)) {                                                    \
+#define EXPECT(condition)                                                       \
+    do {                                                                        \
+        if (!(condition)) {                                                     \
             fprintf(stderr, "%s:%d: not %s\n", __FILE__, __LINE__, #condition); \
-            abort();                                                           \
-        }                                                                      \
+            abort();                                                            \
+        }                                                                       \
     } while (0)
 
 static inline mp_pool *new_pool(void) {

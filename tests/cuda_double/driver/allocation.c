@@ -8,24 +8,20 @@
 
 static size_t pinned_bytes;
 
-static size_t round_up(size_t size, size_t unit)
-{
+static size_t round_up(size_t size, size_t unit) {
     return (size + unit - 1) / unit * unit;
 }
 
-static size_t host_page(void)
-{
+static size_t host_page(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static Region *region_starting_at(mp_cuda_address address, RegionKind kind)
-{
+static Region *region_starting_at(mp_cuda_address address, RegionKind kind) {
     Region *region = region_find(&memory, address, 1);
     return region && region->start == address && region->kind == kind ? region : NULL;
 }
 
-mp_cuda_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
-{
+mp_cuda_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
     ENTER(NEEDS_CONTEXT);
     *free_bytes = settings.device_bytes - current_device()->used_bytes;
     if (settings.integrated) /* The page cache counts as used, though it would make way. */
@@ -34,32 +30,31 @@ mp_cuda_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     return OK;
 }
 
-mp_cuda_result cuMemAlloc_v2(mp_cuda_address *address, size_t size)
-{
+mp_cuda_result cuMemAlloc_v2(mp_cuda_address *address, size_t size) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     REQUIRE(size, INVALID_VALUE, "the size is zero");
-    if (size > settings.device_bytes)
-        return MP_CUDA_ERROR_OUT_OF_MEMORY;
+    if (size > settings.device_bytes) return MP_CUDA_ERROR_OUT_OF_MEMORY;
 
     /* Small allocations share granules in the driver; larger ones take whole granules. */
     size_t unit = size > settings.granule / 2 ? settings.granule : SMALL_ALIGNMENT;
     Storage *storage = storage_create(current_device(), round_up(size, unit));
-    if (!storage)
-        return MP_CUDA_ERROR_OUT_OF_MEMORY;
+    if (!storage) return MP_CUDA_ERROR_OUT_OF_MEMORY;
     mp_cuda_address start = reserve_addresses(round_up(size, host_page()), host_page(), 0);
     if (!start) {
         storage_release(storage);
         return MP_CUDA_ERROR_OUT_OF_MEMORY;
     }
-    region_add(&memory, (Region){.start = start, .size = size, .kind = ALLOCATED,
-                                 .device = current_device(), .storage = storage});
+    region_add(&memory, (Region){.start = start,
+                                 .size = size,
+                                 .kind = ALLOCATED,
+                                 .device = current_device(),
+                                 .storage = storage});
     *address = start;
     return OK;
 }
 
-mp_cuda_result cuMemFree_v2(mp_cuda_address address)
-{
+mp_cuda_result cuMemFree_v2(mp_cuda_address address) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     Region *region = region_starting_at(address, ALLOCATED);
@@ -70,8 +65,7 @@ mp_cuda_result cuMemFree_v2(mp_cuda_address address)
 }
 
 mp_cuda_result cuPointerGetAttribute(void *value, mp_cuda_pointer_attribute which,
-                                     mp_cuda_address address)
-{
+                                     mp_cuda_address address) {
     ENTER(NEEDS_INIT);
     Region *region = region_find(&memory, address, 1);
     if (!region) /* No violation: this is how pageable memory is recognised. */
@@ -87,35 +81,32 @@ mp_cuda_result cuPointerGetAttribute(void *value, mp_cuda_pointer_attribute whic
     return violation(MP_CUDA_ERROR_NOT_SUPPORTED, "the double lacks attribute %d", which);
 }
 
-static void pin(void *pointer, size_t size, RegionKind kind)
-{
-    region_add(&memory, (Region){.start = (mp_cuda_address)pointer, .size = size, .kind = kind,
+static void pin(void *pointer, size_t size, RegionKind kind) {
+    region_add(&memory, (Region){.start = (mp_cuda_address)pointer,
+                                 .size = size,
+                                 .kind = kind,
                                  .device = current_device()});
     pinned_bytes += size;
 }
 
-static void unpin(Region *region)
-{
+static void unpin(Region *region) {
     pinned_bytes -= region->size;
     region_retire(region);
 }
 
-mp_cuda_result cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
-{
+mp_cuda_result cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     REQUIRE(size, INVALID_VALUE, "the size is zero");
     REQUIRE(flags < 8, INVALID_VALUE, "unknown flags %#x", flags);
     void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED)
-        return MP_CUDA_ERROR_OUT_OF_MEMORY;
+    if (mapped == MAP_FAILED) return MP_CUDA_ERROR_OUT_OF_MEMORY;
     pin(mapped, size, HOST_ALLOCATED);
     *pointer = mapped;
     return OK;
 }
 
-mp_cuda_result cuMemFreeHost(void *pointer)
-{
+mp_cuda_result cuMemFreeHost(void *pointer) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     Region *region = region_starting_at((mp_cuda_address)pointer, HOST_ALLOCATED);
@@ -126,8 +117,7 @@ mp_cuda_result cuMemFreeHost(void *pointer)
     return OK;
 }
 
-mp_cuda_result cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
-{
+mp_cuda_result cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     REQUIRE(pointer && size, INVALID_VALUE, "the range is empty");
@@ -141,8 +131,7 @@ mp_cuda_result cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
     return OK;
 }
 
-mp_cuda_result cuMemHostUnregister(void *pointer)
-{
+mp_cuda_result cuMemHostUnregister(void *pointer) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
     Region *region = region_starting_at((mp_cuda_address)pointer, HOST_REGISTERED);
@@ -151,8 +140,7 @@ mp_cuda_result cuMemHostUnregister(void *pointer)
     return OK;
 }
 
-EXPORT size_t double_pinned_bytes(void)
-{
+EXPORT size_t double_pinned_bytes(void) {
     LOCK;
     return pinned_bytes;
 }

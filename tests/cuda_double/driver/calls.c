@@ -16,8 +16,8 @@ struct Call {
 };
 
 #define ENTRY(call, suffix, parameters) {.name = #call, .symbol = #call #suffix},
-static Call calls[] = {MP_CUDA_CALLS(ENTRY) MP_CUDA_NEWER_CALLS(ENTRY)
-                           CUPY_ONLY_CALLS(ENTRY) ENTRY(cuLaunchKernel, , )};
+static Call calls[] = {MP_CUDA_CALLS(ENTRY) MP_CUDA_NEWER_CALLS(ENTRY) CUPY_ONLY_CALLS(ENTRY)
+                           ENTRY(cuLaunchKernel, , )};
 #define CALL_COUNT (sizeof calls / sizeof *calls)
 
 Settings settings;
@@ -27,32 +27,26 @@ static bool initialised, forked, shut_down;
 static const char *current_call;
 static int diverted_log = -1;
 
-int lock_model(void)
-{
+int lock_model(void) {
     return pthread_mutex_lock(&lock);
 }
 
-void unlock_model(__attribute__((unused)) int *unused)
-{
+void unlock_model(__attribute__((unused)) int *unused) {
     pthread_mutex_unlock(&lock);
 }
 
-void *zeroed(size_t size)
-{
+void *zeroed(size_t size) {
     void *block = calloc(1, size);
-    if (!block)
-        abort();
+    if (!block) abort();
     return block;
 }
 
-void mark_initialised(void)
-{
+void mark_initialised(void) {
     initialised = true;
 }
 
 /* Written at once and to a file, so that it outlives exec, _exit and crashes in any process. */
-mp_cuda_result violation(mp_cuda_result error, const char *format, ...)
-{
+mp_cuda_result violation(mp_cuda_result error, const char *format, ...) {
     char rule[256];
     va_list arguments;
     va_start(arguments, format);
@@ -61,106 +55,89 @@ mp_cuda_result violation(mp_cuda_result error, const char *format, ...)
 
     const char *path = getenv("CUDA_DOUBLE_LOG");
     int log = diverted_log;
-    if (log < 0 && path)
-        log = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (log < 0 && path) log = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     dprintf(log < 0 ? STDERR_FILENO : log, "%s: %s\n", current_call, rule);
-    if (log >= 0 && log != diverted_log)
-        close(log);
+    if (log >= 0 && log != diverted_log) close(log);
     return error;
 }
 
-Call *find_call(const char *symbol)
-{
+Call *find_call(const char *symbol) {
     Call *call = calls;
     while (strcmp(call->symbol, symbol) != 0)
         call++;
     return call;
 }
 
-mp_cuda_result enter_call(Call *call, Needs needs)
-{
+mp_cuda_result enter_call(Call *call, Needs needs) {
     current_call = call->name;
     call->count++;
 
     if (needs != NEEDS_NOTHING) {
         REQUIRE(!forked, NOT_INITIALIZED, "called in a child forked after cuInit");
         REQUIRE(initialised, NOT_INITIALIZED, "called before cuInit");
-        if (shut_down)
-            return MP_CUDA_ERROR_DEINITIALIZED;
+        if (shut_down) return MP_CUDA_ERROR_DEINITIALIZED;
     }
     if (needs == NEEDS_CONTEXT) {
         REQUIRE(current_device(), INVALID_CONTEXT, "the thread has no current context");
         REQUIRE(current_device()->retained, CONTEXT_IS_DESTROYED, "the context was released");
     }
     if (call->failures_left != 0 && call->calls_before_failure-- <= 0) {
-        if (call->failures_left > 0)
-            call->failures_left--;
+        if (call->failures_left > 0) call->failures_left--;
         return call->injected;
     }
     return OK;
 }
 
-bool double_forked(void)
-{
+bool double_forked(void) {
     return forked;
 }
 
 /* The rest of the exports are the controls behind cuda_double.py. */
 
-EXPORT const char *double_call_name(size_t index)
-{
+EXPORT const char *double_call_name(size_t index) {
     return index < CALL_COUNT ? calls[index].name : NULL;
 }
 
-EXPORT unsigned long long double_call_count(size_t index)
-{
+EXPORT unsigned long long double_call_count(size_t index) {
     LOCK;
     return calls[index].count;
 }
 
-EXPORT void double_inject(size_t index, mp_cuda_result error, long after, long times)
-{
+EXPORT void double_inject(size_t index, mp_cuda_result error, long after, long times) {
     LOCK;
     calls[index].injected = error;
     calls[index].calls_before_failure = after;
     calls[index].failures_left = times;
 }
 
-EXPORT int double_divert_violations(int descriptor)
-{
+EXPORT int double_divert_violations(int descriptor) {
     LOCK;
     int previous = diverted_log;
     diverted_log = descriptor;
     return previous;
 }
 
-EXPORT void double_shut_down(void)
-{
+EXPORT void double_shut_down(void) {
     LOCK;
     shut_down = true;
 }
 
-static void before_fork(void)
-{
+static void before_fork(void) {
     lock_model();
 }
 
-static void after_fork_in_parent(void)
-{
+static void after_fork_in_parent(void) {
     unlock_model(NULL);
 }
 
-static void after_fork_in_child(void)
-{
+static void after_fork_in_child(void) {
     forked = initialised;
     unlock_model(NULL);
 }
 
-static size_t setting(const char *name, size_t fallback, size_t least, size_t most)
-{
+static size_t setting(const char *name, size_t fallback, size_t least, size_t most) {
     const char *text = getenv(name);
-    if (!text || !*text)
-        return fallback;
+    if (!text || !*text) return fallback;
     char *end;
     size_t value = strtoull(text, &end, 10);
     if (*end || value < least || value > most) {
@@ -170,8 +147,7 @@ static size_t setting(const char *name, size_t fallback, size_t least, size_t mo
     return value;
 }
 
-__attribute__((constructor)) static void start(void)
-{
+__attribute__((constructor)) static void start(void) {
     settings = (Settings){
         .device_bytes = setting("CUDA_DOUBLE_BYTES", 8ull << 30, 1, 1ull << 40),
         .granule = setting("CUDA_DOUBLE_GRANULE", 2 << 20, 1 << 16, 1 << 30),

@@ -33,16 +33,13 @@ struct Capture {
 static Capture *active;
 static __thread mp_cuda_capture_mode thread_mode = MP_CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-static void graph_append(Graph *graph, Operation operation)
-{
+static void graph_append(Graph *graph, Operation operation) {
     graph->operations = realloc(graph->operations, (graph->count + 1) * sizeof operation);
-    if (!graph->operations)
-        abort();
+    if (!graph->operations) abort();
     graph->operations[graph->count++] = operation;
 }
 
-static mp_cuda_graph graph_clone(const Graph *graph)
-{
+static mp_cuda_graph graph_clone(const Graph *graph) {
     mp_cuda_graph clone = zeroed(sizeof *clone);
     for (size_t i = 0; i < graph->count; i++)
         graph_append(clone, graph->operations[i]);
@@ -51,24 +48,20 @@ static mp_cuda_graph graph_clone(const Graph *graph)
     return clone;
 }
 
-static void object_release(mp_cuda_user_object object, unsigned count)
-{
-    if ((object->references -= count))
-        return;
+static void object_release(mp_cuda_user_object object, unsigned count) {
+    if ((object->references -= count)) return;
     object->destroy(object->argument);
     free(object);
 }
 
 /* Unlike the driver, this does not keep user objects until pending launches are done. */
-static void graph_clear(Graph *graph)
-{
+static void graph_clear(Graph *graph) {
     free(graph->operations);
     while (graph->object_count)
         object_release(graph->objects[--graph->object_count], 1);
 }
 
-static void add_member(Capture *capture, Stream *stream)
-{
+static void add_member(Capture *capture, Stream *stream) {
     stream->capture = capture;
     stream->captured = stream->joined = 0;
     stream->next_captured = capture->members;
@@ -76,29 +69,24 @@ static void add_member(Capture *capture, Stream *stream)
 }
 
 /* The capture that work on the legacy stream would implicitly depend on, if any. */
-static Capture *capture_blocking(const Stream *legacy)
-{
+static Capture *capture_blocking(const Stream *legacy) {
     for (Capture *capture = active; capture; capture = capture->next)
         for (Stream *member = capture->members; member; member = member->next_captured)
-            if (member->blocking && member->device == legacy->device)
-                return capture;
+            if (member->blocking && member->device == legacy->device) return capture;
     return NULL;
 }
 
-void capture_append(Stream *stream, Operation operation)
-{
+void capture_append(Stream *stream, Operation operation) {
     graph_append(&stream->capture->graph, operation);
     stream->captured++;
 }
 
-mp_cuda_result capture_conflict(Capture *capture, mp_cuda_result error, const char *what)
-{
+mp_cuda_result capture_conflict(Capture *capture, mp_cuda_result error, const char *what) {
     capture->invalidated = true;
     return violation(error, "%s", what);
 }
 
-mp_cuda_result capture_check_work(Stream *stream)
-{
+mp_cuda_result capture_check_work(Stream *stream) {
     Capture *blocking = stream->legacy ? capture_blocking(stream) : NULL;
     if (blocking)
         return capture_conflict(blocking, MP_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
@@ -108,10 +96,8 @@ mp_cuda_result capture_check_work(Stream *stream)
     return OK;
 }
 
-mp_cuda_result capture_check_unsafe_call(void)
-{
-    if (thread_mode == MP_CU_STREAM_CAPTURE_MODE_RELAXED)
-        return OK;
+mp_cuda_result capture_check_unsafe_call(void) {
+    if (thread_mode == MP_CU_STREAM_CAPTURE_MODE_RELAXED) return OK;
     for (Capture *capture = active; capture; capture = capture->next) {
         bool forbidden = pthread_equal(capture->thread, pthread_self())
                              ? capture->mode != MP_CU_STREAM_CAPTURE_MODE_RELAXED
@@ -124,8 +110,7 @@ mp_cuda_result capture_check_unsafe_call(void)
     return OK;
 }
 
-mp_cuda_result capture_check_device_idle(const Device *device)
-{
+mp_cuda_result capture_check_device_idle(const Device *device) {
     for (Capture *capture = active; capture; capture = capture->next)
         if (capture->origin->device == device)
             return capture_conflict(capture, MP_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
@@ -134,8 +119,7 @@ mp_cuda_result capture_check_device_idle(const Device *device)
 }
 
 /* A wait where the waiter, the event (recorded in `capture`) or both are captured. */
-mp_cuda_result capture_wait(Stream *waiter, Capture *capture, Mark recorded)
-{
+mp_cuda_result capture_wait(Stream *waiter, Capture *capture, Mark recorded) {
     if (!capture)
         return capture_conflict(waiter->capture, MP_CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
                                 "a captured stream waits for an event from outside its capture");
@@ -146,8 +130,7 @@ mp_cuda_result capture_wait(Stream *waiter, Capture *capture, Mark recorded)
     if (waiter->capture && waiter->capture != capture)
         return capture_conflict(waiter->capture, MP_CUDA_ERROR_STREAM_CAPTURE_MERGE,
                                 "the event belongs to another capture");
-    if (!waiter->capture)
-        add_member(capture, waiter);
+    if (!waiter->capture) add_member(capture, waiter);
     if (recorded.stream != waiter && recorded.stream->joined < recorded.position) {
         recorded.stream->joined = recorded.position;
         waiter->captured++; /* The waiter now carries that work, and must be joined in turn. */
@@ -155,8 +138,7 @@ mp_cuda_result capture_wait(Stream *waiter, Capture *capture, Mark recorded)
     return OK;
 }
 
-mp_cuda_result cuStreamBeginCapture_v2(mp_cuda_stream handle, mp_cuda_capture_mode mode)
-{
+mp_cuda_result cuStreamBeginCapture_v2(mp_cuda_stream handle, mp_cuda_capture_mode mode) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -171,8 +153,7 @@ mp_cuda_result cuStreamBeginCapture_v2(mp_cuda_stream handle, mp_cuda_capture_mo
     return OK;
 }
 
-mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, mp_cuda_graph *graph)
-{
+mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, mp_cuda_graph *graph) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -196,14 +177,12 @@ mp_cuda_result cuStreamEndCapture(mp_cuda_stream handle, mp_cuda_graph *graph)
 
     *graph = joined && !capture->invalidated ? graph_clone(&capture->graph) : NULL;
     graph_clear(&capture->graph);
-    if (capture->invalidated)
-        return MP_CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (capture->invalidated) return MP_CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     REQUIRE(joined, STREAM_CAPTURE_UNJOINED, "a forked stream was not joined");
     return OK;
 }
 
-static mp_cuda_result capture_status(const Stream *stream, mp_cuda_capture_status *status)
-{
+static mp_cuda_result capture_status(const Stream *stream, mp_cuda_capture_status *status) {
     if (stream->legacy && capture_blocking(stream)) /* Asking leaves the capture valid. */
         return MP_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     *status = !stream->capture               ? MP_CU_STREAM_CAPTURE_STATUS_NONE
@@ -212,8 +191,7 @@ static mp_cuda_result capture_status(const Stream *stream, mp_cuda_capture_statu
     return OK;
 }
 
-mp_cuda_result cuStreamIsCapturing(mp_cuda_stream handle, mp_cuda_capture_status *status)
-{
+mp_cuda_result cuStreamIsCapturing(mp_cuda_stream handle, mp_cuda_capture_status *status) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -222,8 +200,7 @@ mp_cuda_result cuStreamIsCapturing(mp_cuda_stream handle, mp_cuda_capture_status
 
 mp_cuda_result cuStreamGetCaptureInfo_v2(mp_cuda_stream handle, mp_cuda_capture_status *status,
                                          mp_cuda_capture_id *id, mp_cuda_graph *graph,
-                                         const mp_cuda_node **dependencies, size_t *count)
-{
+                                         const mp_cuda_node **dependencies, size_t *count) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -237,8 +214,7 @@ mp_cuda_result cuStreamGetCaptureInfo_v2(mp_cuda_stream handle, mp_cuda_capture_
 }
 
 mp_cuda_result cuUserObjectCreate(mp_cuda_user_object *object, void *argument,
-                                  void (*destroy)(void *), unsigned references, unsigned flags)
-{
+                                  void (*destroy)(void *), unsigned references, unsigned flags) {
     ENTER(NEEDS_INIT);
     REQUIRE(references && flags == MP_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, INVALID_VALUE,
             "a user object needs a reference, and the one flag that there is");
@@ -247,8 +223,7 @@ mp_cuda_result cuUserObjectCreate(mp_cuda_user_object *object, void *argument,
     return OK;
 }
 
-mp_cuda_result cuUserObjectRelease(mp_cuda_user_object object, unsigned count)
-{
+mp_cuda_result cuUserObjectRelease(mp_cuda_user_object object, unsigned count) {
     ENTER(NEEDS_INIT);
     REQUIRE(count && count <= object->references, INVALID_VALUE, "more released than held");
     object_release(object, count);
@@ -256,8 +231,7 @@ mp_cuda_result cuUserObjectRelease(mp_cuda_user_object object, unsigned count)
 }
 
 mp_cuda_result cuGraphRetainUserObject(mp_cuda_graph graph, mp_cuda_user_object object,
-                                       unsigned count, unsigned flags)
-{
+                                       unsigned count, unsigned flags) {
     ENTER(NEEDS_INIT);
     REQUIRE(count == 1 && !flags && graph->object_count < MAX_OBJECTS, NOT_SUPPORTED,
             "the double's graphs take one new reference to each of a few objects");
@@ -265,8 +239,7 @@ mp_cuda_result cuGraphRetainUserObject(mp_cuda_graph graph, mp_cuda_user_object 
     return OK;
 }
 
-mp_cuda_result cuThreadExchangeStreamCaptureMode(mp_cuda_capture_mode *mode)
-{
+mp_cuda_result cuThreadExchangeStreamCaptureMode(mp_cuda_capture_mode *mode) {
     ENTER(NEEDS_INIT);
     REQUIRE(*mode <= MP_CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE, "unknown mode");
     mp_cuda_capture_mode previous = thread_mode;
@@ -276,16 +249,14 @@ mp_cuda_result cuThreadExchangeStreamCaptureMode(mp_cuda_capture_mode *mode)
 }
 
 mp_cuda_result cuGraphInstantiateWithFlags(executable_handle *executable, mp_cuda_graph graph,
-                                           unsigned long long flags)
-{
+                                           unsigned long long flags) {
     ENTER(NEEDS_CONTEXT);
     REQUIRE(flags == 0, NOT_SUPPORTED, "the double lacks instantiation flags");
     *executable = graph_clone(graph);
     return OK;
 }
 
-mp_cuda_result cuGraphLaunch(executable_handle executable, mp_cuda_stream handle)
-{
+mp_cuda_result cuGraphLaunch(executable_handle executable, mp_cuda_stream handle) {
     ENTER(NEEDS_CONTEXT);
     Stream *stream;
     TRY(stream_for_work(handle, &stream));
@@ -296,16 +267,14 @@ mp_cuda_result cuGraphLaunch(executable_handle executable, mp_cuda_stream handle
     return OK;
 }
 
-mp_cuda_result cuGraphDestroy(mp_cuda_graph graph)
-{
+mp_cuda_result cuGraphDestroy(mp_cuda_graph graph) {
     ENTER(NEEDS_INIT);
     graph_clear(graph);
     free(graph);
     return OK;
 }
 
-mp_cuda_result cuGraphExecDestroy(executable_handle executable)
-{
+mp_cuda_result cuGraphExecDestroy(executable_handle executable) {
     ENTER(NEEDS_INIT);
     graph_clear(executable);
     free(executable);

@@ -14,65 +14,54 @@ Device devices[MAX_DEVICES];
 static __thread Device *stack[MAX_DEPTH];
 static __thread int depth;
 
-Device *current_device(void)
-{
+Device *current_device(void) {
     return depth ? stack[depth - 1] : NULL;
 }
 
-int double_current_device(void)
-{
+int double_current_device(void) {
     return depth ? stack[depth - 1]->ordinal : -1;
 }
 
-mp_cuda_result check_ordinal(int ordinal)
-{
+mp_cuda_result check_ordinal(int ordinal) {
     return ordinal >= 0 && ordinal < settings.device_count ? OK : MP_CUDA_ERROR_INVALID_DEVICE;
 }
 
-static mp_cuda_result check_context(mp_cuda_context context)
-{
+static mp_cuda_result check_context(mp_cuda_context context) {
     for (int ordinal = 0; ordinal < settings.device_count; ordinal++)
-        if ((Device *)context == &devices[ordinal] && devices[ordinal].retained)
-            return OK;
+        if ((Device *)context == &devices[ordinal] && devices[ordinal].retained) return OK;
     return violation(MP_CUDA_ERROR_INVALID_CONTEXT, "not a retained context");
 }
 
-mp_cuda_result cuInit(unsigned flags)
-{
+mp_cuda_result cuInit(unsigned flags) {
     ENTER(NEEDS_NOTHING);
     REQUIRE(flags == 0, INVALID_VALUE, "flags must be zero");
     if (double_forked()) /* No violation: this is how a child finds out. */
         return MP_CUDA_ERROR_NOT_INITIALIZED;
-    if (settings.device_count == 0)
-        return MP_CUDA_ERROR_NO_DEVICE;
+    if (settings.device_count == 0) return MP_CUDA_ERROR_NO_DEVICE;
     mark_initialised();
     return OK;
 }
 
-mp_cuda_result cuDriverGetVersion(int *version)
-{
+mp_cuda_result cuDriverGetVersion(int *version) {
     ENTER(NEEDS_NOTHING);
     *version = settings.version;
     return OK;
 }
 
-mp_cuda_result cuDeviceGetCount(int *count)
-{
+mp_cuda_result cuDeviceGetCount(int *count) {
     ENTER(NEEDS_INIT);
     *count = settings.device_count;
     return OK;
 }
 
-mp_cuda_result cuDeviceGet(mp_cuda_device *device, int ordinal)
-{
+mp_cuda_result cuDeviceGet(mp_cuda_device *device, int ordinal) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(ordinal));
     *device = ordinal;
     return OK;
 }
 
-mp_cuda_result cuDeviceGetName(char *name, int capacity, mp_cuda_device device)
-{
+mp_cuda_result cuDeviceGetName(char *name, int capacity, mp_cuda_device device) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     snprintf(name, (size_t)capacity, "CUDA double %d", device);
@@ -80,8 +69,7 @@ mp_cuda_result cuDeviceGetName(char *name, int capacity, mp_cuda_device device)
 }
 
 mp_cuda_result cuDeviceGetAttribute(int *value, mp_cuda_device_attribute which,
-                                    mp_cuda_device device)
-{
+                                    mp_cuda_device device) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     switch ((int)which) {
@@ -105,16 +93,14 @@ mp_cuda_result cuDeviceGetAttribute(int *value, mp_cuda_device_attribute which,
     }
 }
 
-mp_cuda_result cuDeviceTotalMem_v2(size_t *bytes, mp_cuda_device device)
-{
+mp_cuda_result cuDeviceTotalMem_v2(size_t *bytes, mp_cuda_device device) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     *bytes = settings.device_bytes;
     return OK;
 }
 
-mp_cuda_result cuDeviceCanAccessPeer(int *can, mp_cuda_device device, mp_cuda_device peer)
-{
+mp_cuda_result cuDeviceCanAccessPeer(int *can, mp_cuda_device device, mp_cuda_device peer) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     TRY(check_ordinal(peer));
@@ -122,8 +108,7 @@ mp_cuda_result cuDeviceCanAccessPeer(int *can, mp_cuda_device device, mp_cuda_de
     return OK;
 }
 
-mp_cuda_result cuDevicePrimaryCtxRetain(mp_cuda_context *context, mp_cuda_device device)
-{
+mp_cuda_result cuDevicePrimaryCtxRetain(mp_cuda_context *context, mp_cuda_device device) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     devices[device].retained++;
@@ -131,8 +116,7 @@ mp_cuda_result cuDevicePrimaryCtxRetain(mp_cuda_context *context, mp_cuda_device
     return OK;
 }
 
-mp_cuda_result cuDevicePrimaryCtxGetState(mp_cuda_device device, unsigned *flags, int *active)
-{
+mp_cuda_result cuDevicePrimaryCtxGetState(mp_cuda_device device, unsigned *flags, int *active) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     *flags = 0;
@@ -140,8 +124,7 @@ mp_cuda_result cuDevicePrimaryCtxGetState(mp_cuda_device device, unsigned *flags
     return OK;
 }
 
-mp_cuda_result cuDevicePrimaryCtxRelease_v2(mp_cuda_device device)
-{
+mp_cuda_result cuDevicePrimaryCtxRelease_v2(mp_cuda_device device) {
     ENTER(NEEDS_INIT);
     TRY(check_ordinal(device));
     REQUIRE(devices[device].retained, INVALID_CONTEXT, "released more often than retained");
@@ -149,15 +132,13 @@ mp_cuda_result cuDevicePrimaryCtxRelease_v2(mp_cuda_device device)
     return OK;
 }
 
-mp_cuda_result cuCtxGetCurrent(mp_cuda_context *context)
-{
+mp_cuda_result cuCtxGetCurrent(mp_cuda_context *context) {
     ENTER(NEEDS_INIT);
     *context = (mp_cuda_context)current_device();
     return OK;
 }
 
-mp_cuda_result cuCtxGetDevice(mp_cuda_device *device)
-{
+mp_cuda_result cuCtxGetDevice(mp_cuda_device *device) {
     ENTER(NEEDS_INIT);
     if (!depth) /* No violation: asking is harmless. */
         return MP_CUDA_ERROR_INVALID_CONTEXT;
@@ -165,20 +146,15 @@ mp_cuda_result cuCtxGetDevice(mp_cuda_device *device)
     return OK;
 }
 
-mp_cuda_result cuCtxSetCurrent(mp_cuda_context context)
-{
+mp_cuda_result cuCtxSetCurrent(mp_cuda_context context) {
     ENTER(NEEDS_INIT);
-    if (context)
-        TRY(check_context(context));
-    if (depth)
-        depth--;
-    if (context)
-        stack[depth++] = (Device *)context;
+    if (context) TRY(check_context(context));
+    if (depth) depth--;
+    if (context) stack[depth++] = (Device *)context;
     return OK;
 }
 
-mp_cuda_result cuCtxPushCurrent_v2(mp_cuda_context context)
-{
+mp_cuda_result cuCtxPushCurrent_v2(mp_cuda_context context) {
     ENTER(NEEDS_INIT);
     TRY(check_context(context));
     REQUIRE(depth < MAX_DEPTH, INVALID_VALUE, "contexts are pushed but not popped");
@@ -186,34 +162,29 @@ mp_cuda_result cuCtxPushCurrent_v2(mp_cuda_context context)
     return OK;
 }
 
-mp_cuda_result cuCtxPopCurrent_v2(mp_cuda_context *context)
-{
+mp_cuda_result cuCtxPopCurrent_v2(mp_cuda_context *context) {
     ENTER(NEEDS_INIT);
     REQUIRE(depth, INVALID_CONTEXT, "there is no context to pop");
-    if (context)
-        *context = (mp_cuda_context)current_device();
+    if (context) *context = (mp_cuda_context)current_device();
     depth--;
     return OK;
 }
 
-mp_cuda_result cuCtxSynchronize(void)
-{
+mp_cuda_result cuCtxSynchronize(void) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_device_idle(current_device()));
     queue_run_all(current_device());
     return OK;
 }
 
-mp_cuda_result cuCtxEnablePeerAccess(mp_cuda_context peer, unsigned flags)
-{
+mp_cuda_result cuCtxEnablePeerAccess(mp_cuda_context peer, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     TRY(check_context(peer));
     REQUIRE(flags == 0, INVALID_VALUE, "flags must be zero");
     if (!settings.peers || (Device *)peer == current_device())
         return MP_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     bool *enabled = &current_device()->peer_enabled[((Device *)peer)->ordinal];
-    if (*enabled)
-        return MP_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    if (*enabled) return MP_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
     *enabled = true;
     return OK;
 }

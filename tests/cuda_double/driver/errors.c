@@ -37,16 +37,13 @@ static const struct {
     NAME(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD),
 };
 
-mp_cuda_result cuGetErrorName(mp_cuda_result error, const char **name)
-{
+mp_cuda_result cuGetErrorName(mp_cuda_result error, const char **name) {
     *name = NULL;
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (names[i].error == error)
-            *name = names[i].name;
+        if (names[i].error == error) *name = names[i].name;
     return *name ? OK : MP_CUDA_ERROR_INVALID_VALUE;
 }
 
-mp_cuda_result cuGetErrorString(mp_cuda_result error, const char **description)
-{
+mp_cuda_result cuGetErrorString(mp_cuda_result error, const char **description) {
     return cuGetErrorName(error, description);
 }

@@ -16,8 +16,7 @@ static Event events[MAX_EVENTS];
 static Event *first_free;
 static size_t slots_used;
 
-static mp_cuda_result event_find(mp_cuda_event handle, Event **event)
-{
+static mp_cuda_result event_find(mp_cuda_event handle, Event **event) {
     size_t offset = (uintptr_t)handle - (uintptr_t)events;
     *event = (Event *)handle;
     REQUIRE(offset < sizeof events && offset % sizeof *events == 0 && (*event)->device,
@@ -25,8 +24,7 @@ static mp_cuda_result event_find(mp_cuda_event handle, Event **event)
     return OK;
 }
 
-static mp_cuda_result event_for_host(mp_cuda_event handle, Event **event)
-{
+static mp_cuda_result event_for_host(mp_cuda_event handle, Event **event) {
     TRY(event_find(handle, event));
     if ((*event)->capture)
         return capture_conflict((*event)->capture, MP_CUDA_ERROR_CAPTURED_EVENT,
@@ -34,8 +32,7 @@ static mp_cuda_result event_for_host(mp_cuda_event handle, Event **event)
     return capture_check_unsafe_call();
 }
 
-mp_cuda_result cuEventCreate(mp_cuda_event *handle, unsigned flags)
-{
+mp_cuda_result cuEventCreate(mp_cuda_event *handle, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     REQUIRE(flags < 8, INVALID_VALUE, "unknown flags %#x", flags);
     Event *event = first_free;
@@ -50,8 +47,7 @@ mp_cuda_result cuEventCreate(mp_cuda_event *handle, unsigned flags)
     return OK;
 }
 
-mp_cuda_result cuEventDestroy_v2(mp_cuda_event handle)
-{
+mp_cuda_result cuEventDestroy_v2(mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     TRY(event_find(handle, &event));
@@ -60,8 +56,7 @@ mp_cuda_result cuEventDestroy_v2(mp_cuda_event handle)
     return OK;
 }
 
-mp_cuda_result cuEventRecord(mp_cuda_event handle, mp_cuda_stream stream_handle)
-{
+mp_cuda_result cuEventRecord(mp_cuda_event handle, mp_cuda_stream stream_handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     Stream *stream;
@@ -75,8 +70,7 @@ mp_cuda_result cuEventRecord(mp_cuda_event handle, mp_cuda_stream stream_handle)
     return OK;
 }
 
-mp_cuda_result cuCtxRecordEvent(mp_cuda_context context, mp_cuda_event handle)
-{
+mp_cuda_result cuCtxRecordEvent(mp_cuda_context context, mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     TRY(event_find(handle, &event));
@@ -91,51 +85,44 @@ mp_cuda_result cuCtxRecordEvent(mp_cuda_context context, mp_cuda_event handle)
 
 static bool waits_are_ignored;
 
-EXPORT void double_ignore_event_waits(bool ignored)
-{
+EXPORT void double_ignore_event_waits(bool ignored) {
     LOCK;
     waits_are_ignored = ignored;
 }
 
-mp_cuda_result cuStreamWaitEvent(mp_cuda_stream stream_handle, mp_cuda_event handle, unsigned flags)
-{
+mp_cuda_result cuStreamWaitEvent(mp_cuda_stream stream_handle, mp_cuda_event handle,
+                                 unsigned flags) {
     ENTER(NEEDS_INIT);
     Event *event;
     Stream *stream;
     TRY(event_find(handle, &event));
     TRY(stream_for_work(stream_handle, &stream));
     REQUIRE(flags == 0, NOT_SUPPORTED, "the double lacks external event nodes");
-    if (!event->mark.stream || waits_are_ignored)
-        return OK;
-    if (stream->capture || event->capture)
-        return capture_wait(stream, event->capture, event->mark);
+    if (!event->mark.stream || waits_are_ignored) return OK;
+    if (stream->capture || event->capture) return capture_wait(stream, event->capture, event->mark);
     queue_submit(stream, (Operation){.kind = WAIT, .awaited = event->mark});
     return OK;
 }
 
-mp_cuda_result cuCtxWaitEvent(mp_cuda_context context, mp_cuda_event handle)
-{
+mp_cuda_result cuCtxWaitEvent(mp_cuda_context context, mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     TRY(event_find(handle, &event));
     REQUIRE(settings.version >= MP_CUDA_NEWER_VERSION, NOT_SUPPORTED, "the driver is too old");
     REQUIRE(!event->capture, STREAM_CAPTURE_UNSUPPORTED, "the event was recorded in a capture");
     TRY(capture_check_device_idle((Device *)context));
-    if (event->mark.stream && !waits_are_ignored)
-        queue_add_barrier((Device *)context, event->mark);
+    if (event->mark.stream && !waits_are_ignored) queue_add_barrier((Device *)context, event->mark);
     return OK;
 }
 
-mp_cuda_result cuEventQuery(mp_cuda_event handle)
-{
+mp_cuda_result cuEventQuery(mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     TRY(event_for_host(handle, &event));
     return queue_poll(event->mark, &event->polls) ? OK : MP_CUDA_ERROR_NOT_READY;
 }
 
-mp_cuda_result cuEventSynchronize(mp_cuda_event handle)
-{
+mp_cuda_result cuEventSynchronize(mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;
     TRY(event_for_host(handle, &event));
@@ -144,8 +131,7 @@ mp_cuda_result cuEventSynchronize(mp_cuda_event handle)
 }
 
 mp_cuda_result cuEventElapsedTime(float *milliseconds, mp_cuda_event start_handle,
-                                  mp_cuda_event end_handle)
-{
+                                  mp_cuda_event end_handle) {
     ENTER(NEEDS_INIT);
     Event *start, *end;
     TRY(event_for_host(start_handle, &start));

@@ -12,28 +12,24 @@ static RegionSet reservations;
 static RegionSet physicals;
 static mp_cuda_physical next_handle = 1;
 
-static mp_cuda_result check_supported(void)
-{
+static mp_cuda_result check_supported(void) {
     return settings.mapping ? OK : MP_CUDA_ERROR_NOT_SUPPORTED;
 }
 
-static mp_cuda_result check_granules(mp_cuda_address address, size_t size)
-{
+static mp_cuda_result check_granules(mp_cuda_address address, size_t size) {
     REQUIRE(size && (address | size) % settings.granule == 0, INVALID_VALUE,
             "%zu bytes at %#llx are not whole granules", size, address);
     return OK;
 }
 
-static mp_cuda_result check_location(mp_cuda_location location)
-{
+static mp_cuda_result check_location(mp_cuda_location location) {
     REQUIRE(location.type == MP_CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE,
             "the location is not a device");
     REQUIRE(check_ordinal(location.id) == OK, INVALID_DEVICE, "there is no device %d", location.id);
     return OK;
 }
 
-static mp_cuda_result check_properties(const mp_cuda_physical_properties *properties)
-{
+static mp_cuda_result check_properties(const mp_cuda_physical_properties *properties) {
     REQUIRE(properties->type == MP_CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE,
             "the allocation type must be pinned");
     REQUIRE(!properties->windows_metadata && !properties->usage, INVALID_VALUE,
@@ -42,8 +38,7 @@ static mp_cuda_result check_properties(const mp_cuda_physical_properties *proper
 }
 
 /* The range must be one or more adjacent mappings, each of them whole. */
-static mp_cuda_result check_whole_mappings(mp_cuda_address address, size_t size)
-{
+static mp_cuda_result check_whole_mappings(mp_cuda_address address, size_t size) {
     TRY(check_granules(address, size));
     for (mp_cuda_address at = address, end = address + size; at < end;) {
         Region *region = region_find(&memory, at, 1);
@@ -57,8 +52,7 @@ static mp_cuda_result check_whole_mappings(mp_cuda_address address, size_t size)
 
 mp_cuda_result cuMemGetAllocationGranularity(size_t *granule,
                                              const mp_cuda_physical_properties *properties,
-                                             mp_cuda_granularity which)
-{
+                                             mp_cuda_granularity which) {
     ENTER(NEEDS_INIT);
     TRY(check_supported());
     TRY(check_properties(properties));
@@ -68,8 +62,7 @@ mp_cuda_result cuMemGetAllocationGranularity(size_t *granule,
 }
 
 mp_cuda_result cuMemAddressReserve(mp_cuda_address *address, size_t size, size_t alignment,
-                                   mp_cuda_address hint, unsigned long long flags)
-{
+                                   mp_cuda_address hint, unsigned long long flags) {
     ENTER(NEEDS_INIT);
     TRY(check_supported());
     TRY(check_granules(hint, size));
@@ -77,15 +70,13 @@ mp_cuda_result cuMemAddressReserve(mp_cuda_address *address, size_t size, size_t
     REQUIRE((alignment & (alignment - 1)) == 0, INVALID_VALUE, "alignment is not a power of two");
     mp_cuda_address start =
         reserve_addresses(size, alignment > settings.granule ? alignment : settings.granule, hint);
-    if (!start)
-        return MP_CUDA_ERROR_OUT_OF_MEMORY;
+    if (!start) return MP_CUDA_ERROR_OUT_OF_MEMORY;
     region_add(&reservations, (Region){.start = start, .size = size, .kind = RESERVED});
     *address = start;
     return OK;
 }
 
-mp_cuda_result cuMemAddressFree(mp_cuda_address address, size_t size)
-{
+mp_cuda_result cuMemAddressFree(mp_cuda_address address, size_t size) {
     ENTER(NEEDS_INIT);
     Region *reservation = region_find(&reservations, address, 1);
     REQUIRE(reservation && reservation->start == address && reservation->size == size,
@@ -97,8 +88,8 @@ mp_cuda_result cuMemAddressFree(mp_cuda_address address, size_t size)
 }
 
 mp_cuda_result cuMemCreate(mp_cuda_physical *physical, size_t size,
-                           const mp_cuda_physical_properties *properties, unsigned long long flags)
-{
+                           const mp_cuda_physical_properties *properties,
+                           unsigned long long flags) {
     ENTER(NEEDS_INIT);
     TRY(check_supported());
     TRY(capture_check_unsafe_call());
@@ -107,8 +98,7 @@ mp_cuda_result cuMemCreate(mp_cuda_physical *physical, size_t size,
     REQUIRE(flags == 0, INVALID_VALUE, "flags must be zero");
     Device *device = &devices[properties->location.id];
     Storage *storage = storage_create(device, size);
-    if (!storage)
-        return MP_CUDA_ERROR_OUT_OF_MEMORY;
+    if (!storage) return MP_CUDA_ERROR_OUT_OF_MEMORY;
     region_add(&physicals,
                (Region){.start = next_handle, .size = size, .device = device, .storage = storage});
     *physical = next_handle;
@@ -116,16 +106,14 @@ mp_cuda_result cuMemCreate(mp_cuda_physical *physical, size_t size,
     return OK;
 }
 
-static mp_cuda_result find_physical(mp_cuda_physical handle, Region **physical)
-{
+static mp_cuda_result find_physical(mp_cuda_physical handle, Region **physical) {
     *physical = region_find(&physicals, handle, 1);
     REQUIRE(*physical && (*physical)->start == handle, INVALID_VALUE,
             "the handle is not a live result of cuMemCreate");
     return OK;
 }
 
-mp_cuda_result cuMemRelease(mp_cuda_physical handle)
-{
+mp_cuda_result cuMemRelease(mp_cuda_physical handle) {
     ENTER(NEEDS_INIT);
     TRY(capture_check_unsafe_call());
     Region *physical;
@@ -136,8 +124,7 @@ mp_cuda_result cuMemRelease(mp_cuda_physical handle)
 }
 
 mp_cuda_result cuMemMap(mp_cuda_address address, size_t size, size_t offset,
-                        mp_cuda_physical handle, unsigned long long flags)
-{
+                        mp_cuda_physical handle, unsigned long long flags) {
     ENTER(NEEDS_INIT);
     TRY(capture_check_unsafe_call());
     TRY(check_granules(address, size));
@@ -150,13 +137,15 @@ mp_cuda_result cuMemMap(mp_cuda_address address, size_t size, size_t offset,
             "the range is not within one reservation");
     REQUIRE(!region_find(&memory, address, size), INVALID_VALUE, "the range is already mapped");
     storage_retain(physical->storage);
-    region_add(&memory, (Region){.start = address, .size = size, .kind = MAPPED,
-                                 .device = physical->device, .storage = physical->storage});
+    region_add(&memory, (Region){.start = address,
+                                 .size = size,
+                                 .kind = MAPPED,
+                                 .device = physical->device,
+                                 .storage = physical->storage});
     return OK;
 }
 
-mp_cuda_result cuMemUnmap(mp_cuda_address address, size_t size)
-{
+mp_cuda_result cuMemUnmap(mp_cuda_address address, size_t size) {
     ENTER(NEEDS_INIT);
     TRY(capture_check_unsafe_call());
     TRY(check_whole_mappings(address, size));
@@ -165,8 +154,7 @@ mp_cuda_result cuMemUnmap(mp_cuda_address address, size_t size)
     return OK;
 }
 
-static mp_cuda_result set_access(Region *region, mp_cuda_access access)
-{
+static mp_cuda_result set_access(Region *region, mp_cuda_access access) {
     TRY(check_location(access.location));
     REQUIRE(access.flags == MP_CU_MEM_ACCESS_FLAGS_PROT_NONE ||
                 access.flags == MP_CU_MEM_ACCESS_FLAGS_PROT_READ ||
@@ -181,14 +169,14 @@ static mp_cuda_result set_access(Region *region, mp_cuda_access access)
     for (int ordinal = 0; ordinal < settings.device_count; ordinal++)
         others += ordinal != region->device->ordinal &&
                   (ordinal == access.location.id ? access.flags : region->access[ordinal]);
-    REQUIRE(others <= MOST_PEERS, TOO_MANY_PEERS, "more than %d peers are given access", MOST_PEERS);
+    REQUIRE(others <= MOST_PEERS, TOO_MANY_PEERS, "more than %d peers are given access",
+            MOST_PEERS);
     *granted = (unsigned char)access.flags;
     return OK;
 }
 
 mp_cuda_result cuMemSetAccess(mp_cuda_address address, size_t size, const mp_cuda_access *access,
-                              size_t count)
-{
+                              size_t count) {
     ENTER(NEEDS_INIT);
     TRY(capture_check_unsafe_call());
     TRY(check_whole_mappings(address, size));

@@ -9,11 +9,10 @@
 
 #define OK MP_CUDA_SUCCESS
 
-#define TRY(call)                        \
-    do {                                 \
-        mp_cuda_result failure = (call); \
-        if (failure != OK)               \
-            return failure;              \
+#define TRY(call)                          \
+    do {                                   \
+        mp_cuda_result failure = (call);   \
+        if (failure != OK) return failure; \
     } while (0)
 
 /* calls.c: what every call goes through. */
@@ -41,18 +40,16 @@ __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result er
 
 /* Holds the lock until the enclosing function returns. */
 #define LOCK __attribute__((cleanup(unlock_model), unused)) int held = lock_model()
-#define ENTER(needs)                     \
-    LOCK;                                \
-    static Call *this_call;              \
-    if (!this_call)                      \
-        this_call = find_call(__func__); \
+#define ENTER(needs)                                 \
+    LOCK;                                            \
+    static Call *this_call;                          \
+    if (!this_call) this_call = find_call(__func__); \
     TRY(enter_call(this_call, needs))
 
 /* A rule that the caller must keep. Breaking it returns the driver's error and fails the run. */
-#define REQUIRE(condition, error, ...)                             \
-    do {                                                           \
-        if (!(condition))                                          \
-            return violation(MP_CUDA_ERROR_##error, __VA_ARGS__); \
+#define REQUIRE(condition, error, ...)                                          \
+    do {                                                                        \
+        if (!(condition)) return violation(MP_CUDA_ERROR_##error, __VA_ARGS__); \
     } while (0)
 
 /* devices.c: only primary contexts exist, so a device is also its context. */
@@ -60,7 +57,7 @@ __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result er
 typedef struct {
     int ordinal, retained;
     size_t used_bytes;
-    struct Stream *barrier;         /* Holds the waits of cuCtxWaitEvent, which all streams follow. */
+    struct Stream *barrier; /* Holds the waits of cuCtxWaitEvent, which all streams follow. */
     bool peer_enabled[MAX_DEVICES]; /* Only remembered: copies work without it. */
 } Device;
 
@@ -140,7 +137,7 @@ struct Stream {
     uint64_t submitted, completed;
     uint64_t seen_by_legacy, seen_of_legacy; /* Implicit waits already queued. */
     uint64_t seen_of_barrier;
-    double clock;                            /* Milliseconds. */
+    double clock; /* Milliseconds. */
     unsigned polls;
     Stream *next_busy;
     Capture *capture;

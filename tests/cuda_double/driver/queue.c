@@ -14,31 +14,25 @@
 
 static Stream *busy; /* Streams with queued work, the last to be given any first. */
 
-static void remove_from_busy(Stream *stream)
-{
+static void remove_from_busy(Stream *stream) {
     Stream **link = &busy;
     while (*link != stream)
         link = &(*link)->next_busy;
     *link = stream->next_busy;
 }
 
-static Mark end_of(Stream *stream)
-{
+static Mark end_of(Stream *stream) {
     return (Mark){stream, stream->submitted, stream->clock};
 }
 
-static void advance_clock(Stream *stream, double time)
-{
-    if (stream->clock < time)
-        stream->clock = time;
+static void advance_clock(Stream *stream, double time) {
+    if (stream->clock < time) stream->clock = time;
 }
 
-static void append(Stream *stream, Operation operation)
-{
+static void append(Stream *stream, Operation operation) {
     if (operation.kind == WAIT) {
         advance_clock(stream, operation.awaited.time);
-        if (operation.awaited.stream == stream || queue_reached(operation.awaited))
-            return;
+        if (operation.awaited.stream == stream || queue_reached(operation.awaited)) return;
     } else {
         stream->clock += MILLISECONDS_PER_OPERATION + operation.size / BYTES_PER_MILLISECOND;
     }
@@ -59,8 +53,7 @@ static void append(Stream *stream, Operation operation)
     transfer_count_pending(queued, +1);
 }
 
-static void wait_once(Stream *waiter, Stream *other, uint64_t *seen)
-{
+static void wait_once(Stream *waiter, Stream *other, uint64_t *seen) {
     if (*seen < other->submitted) {
         *seen = other->submitted;
         append(waiter, (Operation){.kind = WAIT, .awaited = end_of(other)});
@@ -68,8 +61,7 @@ static void wait_once(Stream *waiter, Stream *other, uint64_t *seen)
 }
 
 /* The legacy stream and the blocking streams of its device implicitly wait for each other. */
-static void order_with_legacy(Stream *stream)
-{
+static void order_with_legacy(Stream *stream) {
     if (stream->legacy) {
         for (Stream *other = busy; other; other = other->next_busy)
             if (other->device == stream->device && other->blocking)
@@ -80,8 +72,7 @@ static void order_with_legacy(Stream *stream)
 }
 
 /* The point after all that the stream has been given, and all that it implicitly waits for. */
-Mark queue_mark(Stream *stream)
-{
+Mark queue_mark(Stream *stream) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     advance_clock(stream, now.tv_sec * 1e3 + now.tv_nsec / 1e6);
@@ -92,8 +83,7 @@ Mark queue_mark(Stream *stream)
 }
 
 /* The point after all that every stream of the device has been given. */
-Mark queue_mark_device(Device *device)
-{
+Mark queue_mark_device(Device *device) {
     Stream *joiner = zeroed(sizeof *joiner);
     joiner->device = device;
     for (Stream *other = busy; other; other = other->next_busy)
@@ -102,8 +92,7 @@ Mark queue_mark_device(Device *device)
     return end_of(joiner);
 }
 
-void queue_add_barrier(Device *device, Mark awaited)
-{
+void queue_add_barrier(Device *device, Mark awaited) {
     if (!device->barrier) {
         device->barrier = zeroed(sizeof *device->barrier);
         device->barrier->device = device;
@@ -111,40 +100,34 @@ void queue_add_barrier(Device *device, Mark awaited)
     append(device->barrier, (Operation){.kind = WAIT, .awaited = awaited});
 }
 
-void queue_submit(Stream *stream, Operation operation)
-{
+void queue_submit(Stream *stream, Operation operation) {
     queue_mark(stream);
     append(stream, operation);
     if (stream->submitted - stream->completed > MAX_QUEUED)
         queue_run_to((Mark){.stream = stream, .position = stream->submitted - MAX_QUEUED});
 }
 
-bool queue_reached(Mark mark)
-{
+bool queue_reached(Mark mark) {
     return !mark.stream || mark.stream->completed >= mark.position;
 }
 
 /* Whether nothing is left before the mark but waits that are over. */
-static bool is_as_good_as_reached(Mark mark)
-{
+static bool is_as_good_as_reached(Mark mark) {
     while (!queue_reached(mark) && mark.stream->first->kind == WAIT &&
            is_as_good_as_reached(mark.stream->first->awaited))
         queue_run_to((Mark){mark.stream, mark.stream->completed + 1, 0});
     return queue_reached(mark);
 }
 
-bool queue_poll(Mark mark, unsigned *polls)
-{
-    if (!is_as_good_as_reached(mark) && ++*polls < POLLS_BEFORE_PROGRESS)
-        return false;
+bool queue_poll(Mark mark, unsigned *polls) {
+    if (!is_as_good_as_reached(mark) && ++*polls < POLLS_BEFORE_PROGRESS) return false;
     *polls = 0;
     queue_run_to(mark);
     return true;
 }
 
 /* A wait refers only to earlier work, so the recursion ends. */
-void queue_run_to(Mark mark)
-{
+void queue_run_to(Mark mark) {
     Stream *stream = mark.stream;
     while (!queue_reached(mark)) {
         Operation *operation = stream->first;
@@ -155,16 +138,14 @@ void queue_run_to(Mark mark)
         transfer_count_pending(operation, -1);
         stream->completed++;
         stream->first = operation->next;
-        if (!stream->first)
-            remove_from_busy(stream);
+        if (!stream->first) remove_from_busy(stream);
         free(operation->staged);
         free(operation);
     }
 }
 
 /* The newest stream goes first: of the legal orders, the likeliest to expose a missing wait. */
-void queue_run_all(const Device *device)
-{
+void queue_run_all(const Device *device) {
     for (Stream *stream = busy; stream;) {
         if (device && stream->device != device) {
             stream = stream->next_busy;
@@ -175,8 +156,7 @@ void queue_run_all(const Device *device)
     }
 }
 
-EXPORT size_t double_pending_operations(void)
-{
+EXPORT size_t double_pending_operations(void) {
     LOCK;
     size_t count = 0;
     for (Stream *stream = busy; stream; stream = stream->next_busy)
@@ -185,8 +165,7 @@ EXPORT size_t double_pending_operations(void)
     return count;
 }
 
-EXPORT void double_finish_all_work(void)
-{
+EXPORT void double_finish_all_work(void) {
     LOCK;
     queue_run_all(NULL);
 }

@@ -21,20 +21,17 @@ struct Storage {
     Page pages[];
 };
 
-static size_t page_count(size_t size)
-{
+static size_t page_count(size_t size) {
     return (size + PAGE - 1) / PAGE;
 }
 
 /* How many of the `size` bytes at `offset` lie in the first page. */
-static size_t within_page(size_t offset, size_t size)
-{
+static size_t within_page(size_t offset, size_t size) {
     size_t room = PAGE - offset % PAGE;
     return size < room ? size : room;
 }
 
-static unsigned char *writable(Storage *storage, size_t offset)
-{
+static unsigned char *writable(Storage *storage, size_t offset) {
     Page *page = &storage->pages[offset / PAGE];
     if (!page->bytes) {
         size_t size = storage->size < PAGE ? storage->size : PAGE;
@@ -43,10 +40,8 @@ static unsigned char *writable(Storage *storage, size_t offset)
     return page->bytes + offset % PAGE;
 }
 
-Storage *storage_create(Device *device, size_t size)
-{
-    if (size > settings.device_bytes - device->used_bytes)
-        return NULL;
+Storage *storage_create(Device *device, size_t size) {
+    if (size > settings.device_bytes - device->used_bytes) return NULL;
     Storage *storage = zeroed(sizeof *storage + page_count(size) * sizeof(Page));
     *storage = (Storage){.device = device, .size = size, .references = 1};
     for (size_t i = 0; i < page_count(size); i++)
@@ -55,23 +50,19 @@ Storage *storage_create(Device *device, size_t size)
     return storage;
 }
 
-void storage_retain(Storage *storage)
-{
+void storage_retain(Storage *storage) {
     storage->references++;
 }
 
-void storage_release(Storage *storage)
-{
-    if (--storage->references)
-        return;
+void storage_release(Storage *storage) {
+    if (--storage->references) return;
     storage->device->used_bytes -= storage->size;
     for (size_t i = 0; i < page_count(storage->size); i++)
         free(storage->pages[i].bytes);
     free(storage);
 }
 
-void storage_fill(Storage *storage, size_t offset, unsigned char byte, size_t size)
-{
+void storage_fill(Storage *storage, size_t offset, unsigned char byte, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = within_page(offset + done, size - done);
         Page *page = &storage->pages[(offset + done) / PAGE];
@@ -84,16 +75,14 @@ void storage_fill(Storage *storage, size_t offset, unsigned char byte, size_t si
     }
 }
 
-void storage_write(Storage *storage, size_t offset, const void *source, size_t size)
-{
+void storage_write(Storage *storage, size_t offset, const void *source, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = within_page(offset + done, size - done);
         memmove(writable(storage, offset + done), (const char *)source + done, step);
     }
 }
 
-void storage_read(const Storage *storage, size_t offset, void *target, size_t size)
-{
+void storage_read(const Storage *storage, size_t offset, void *target, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = within_page(offset + done, size - done);
         const Page *page = &storage->pages[(offset + done) / PAGE];
@@ -106,8 +95,7 @@ void storage_read(const Storage *storage, size_t offset, void *target, size_t si
 
 /* Steps by the target's pages, so that a uniform source leaves them uniform at any offset. */
 void storage_copy(Storage *target, size_t target_offset, const Storage *source,
-                  size_t source_offset, size_t size)
-{
+                  size_t source_offset, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = within_page(target_offset + done, size - done);
         const Page *first = &source->pages[(source_offset + done) / PAGE];
@@ -120,8 +108,7 @@ void storage_copy(Storage *target, size_t target_offset, const Storage *source,
     }
 }
 
-EXPORT size_t double_used_bytes(int ordinal)
-{
+EXPORT size_t double_used_bytes(int ordinal) {
     LOCK;
     return check_ordinal(ordinal) == OK ? devices[ordinal].used_bytes : 0;
 }

@@ -9,16 +9,14 @@ static Stream *slots[MAX_STREAMS];
 static Stream *legacy_streams[MAX_DEVICES];
 static __thread Stream *per_thread_streams[MAX_DEVICES];
 
-static Stream *new_stream(Device *device, bool blocking)
-{
+static Stream *new_stream(Device *device, bool blocking) {
     static unsigned long long last_id;
     Stream *stream = zeroed(sizeof *stream);
     *stream = (Stream){.device = device, .id = ++last_id, .blocking = blocking};
     return stream;
 }
 
-Stream *legacy_stream(Device *device)
-{
+Stream *legacy_stream(Device *device) {
     Stream **stream = &legacy_streams[device->ordinal];
     if (!*stream) {
         *stream = new_stream(device, false);
@@ -27,21 +25,17 @@ Stream *legacy_stream(Device *device)
     return *stream;
 }
 
-static Stream *per_thread_stream(Device *device)
-{
+static Stream *per_thread_stream(Device *device) {
     Stream **stream = &per_thread_streams[device->ordinal];
-    if (!*stream)
-        *stream = new_stream(device, true);
+    if (!*stream) *stream = new_stream(device, true);
     return *stream;
 }
 
-static bool is_default(mp_cuda_stream handle)
-{
+static bool is_default(mp_cuda_stream handle) {
     return !handle || handle == MP_CU_STREAM_LEGACY || handle == MP_CU_STREAM_PER_THREAD;
 }
 
-mp_cuda_result stream_find(mp_cuda_stream handle, Stream **stream)
-{
+mp_cuda_result stream_find(mp_cuda_stream handle, Stream **stream) {
     if (is_default(handle)) {
         Device *device = current_device();
         REQUIRE(device, INVALID_CONTEXT, "a default stream needs a current context");
@@ -55,22 +49,19 @@ mp_cuda_result stream_find(mp_cuda_stream handle, Stream **stream)
     return OK;
 }
 
-mp_cuda_result stream_for_work(mp_cuda_stream handle, Stream **stream)
-{
+mp_cuda_result stream_for_work(mp_cuda_stream handle, Stream **stream) {
     TRY(stream_find(handle, stream));
     return capture_check_work(*stream);
 }
 
-void stream_submit(Stream *stream, Operation operation)
-{
+void stream_submit(Stream *stream, Operation operation) {
     if (stream->capture)
         capture_append(stream, operation);
     else
         queue_submit(stream, operation);
 }
 
-mp_cuda_result cuStreamCreate(mp_cuda_stream *handle, unsigned flags)
-{
+mp_cuda_result cuStreamCreate(mp_cuda_stream *handle, unsigned flags) {
     ENTER(NEEDS_CONTEXT);
     REQUIRE(flags <= MP_CU_STREAM_NON_BLOCKING, INVALID_VALUE, "unknown flags %#x", flags);
     for (Stream **slot = slots; slot < slots + MAX_STREAMS; slot++) {
@@ -84,8 +75,7 @@ mp_cuda_result cuStreamCreate(mp_cuda_stream *handle, unsigned flags)
 }
 
 /* The stream's work stays pending. */
-mp_cuda_result cuStreamDestroy_v2(mp_cuda_stream handle)
-{
+mp_cuda_result cuStreamDestroy_v2(mp_cuda_stream handle) {
     ENTER(NEEDS_INIT);
     REQUIRE(!is_default(handle), INVALID_HANDLE, "a default stream cannot be destroyed");
     Stream *stream;
@@ -94,8 +84,7 @@ mp_cuda_result cuStreamDestroy_v2(mp_cuda_stream handle)
     return OK;
 }
 
-mp_cuda_result cuStreamGetId(mp_cuda_stream handle, unsigned long long *id)
-{
+mp_cuda_result cuStreamGetId(mp_cuda_stream handle, unsigned long long *id) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -106,8 +95,7 @@ mp_cuda_result cuStreamGetId(mp_cuda_stream handle, unsigned long long *id)
     return OK;
 }
 
-mp_cuda_result cuStreamGetCtx(mp_cuda_stream handle, mp_cuda_context *context)
-{
+mp_cuda_result cuStreamGetCtx(mp_cuda_stream handle, mp_cuda_context *context) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -115,8 +103,7 @@ mp_cuda_result cuStreamGetCtx(mp_cuda_stream handle, mp_cuda_context *context)
     return OK;
 }
 
-mp_cuda_result cuStreamGetFlags(mp_cuda_stream handle, unsigned *flags)
-{
+mp_cuda_result cuStreamGetFlags(mp_cuda_stream handle, unsigned *flags) {
     ENTER(NEEDS_INIT);
     Stream *stream;
     TRY(stream_find(handle, &stream));
@@ -124,8 +111,7 @@ mp_cuda_result cuStreamGetFlags(mp_cuda_stream handle, unsigned *flags)
     return OK;
 }
 
-static mp_cuda_result mark_for_host(mp_cuda_stream handle, Mark *mark)
-{
+static mp_cuda_result mark_for_host(mp_cuda_stream handle, Mark *mark) {
     Stream *stream;
     TRY(stream_for_work(handle, &stream));
     if (stream->capture)
@@ -137,16 +123,14 @@ static mp_cuda_result mark_for_host(mp_cuda_stream handle, Mark *mark)
     return OK;
 }
 
-mp_cuda_result cuStreamQuery(mp_cuda_stream handle)
-{
+mp_cuda_result cuStreamQuery(mp_cuda_stream handle) {
     ENTER(NEEDS_INIT);
     Mark mark;
     TRY(mark_for_host(handle, &mark));
     return queue_poll(mark, &mark.stream->polls) ? OK : MP_CUDA_ERROR_NOT_READY;
 }
 
-mp_cuda_result cuStreamSynchronize(mp_cuda_stream handle)
-{
+mp_cuda_result cuStreamSynchronize(mp_cuda_stream handle) {
     ENTER(NEEDS_INIT);
     Mark mark;
     TRY(mark_for_host(handle, &mark));

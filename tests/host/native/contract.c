@@ -11,7 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define EXPECT(condition) ((condition) ? (void)0 : (fprintf(stderr, "%d: not %s\n", __LINE__, #condition), abort()))
+#define EXPECT(condition) \
+    ((condition) ? (void)0 : (fprintf(stderr, "%d: not %s\n", __LINE__, #condition), abort()))
 
 enum { LARGE = 1 << 20, THREADS = 4, MAILBOXES = 32 };
 
@@ -37,7 +38,8 @@ void edges(void) {
         EXPECT(posix_memalign(&other, 64, size) == ENOMEM && !other);
     }
     EXPECT(is_filled(block, LARGE, 7));
-    EXPECT(posix_memalign(&other, odd, LARGE) == EINVAL && posix_memalign(&other, 4, LARGE) == EINVAL);
+    EXPECT(posix_memalign(&other, odd, LARGE) == EINVAL &&
+           posix_memalign(&other, 4, LARGE) == EINVAL);
     EXPECT(!realloc(block, 0));
     free(NULL);
 
@@ -100,8 +102,12 @@ static void churn(unsigned seed, int count) {
     }
 }
 
-static void at_thread_exit(void *seed) { churn((unsigned)(uintptr_t)seed, 20); }
-static void around_fork(void) { free(filled(malloc(LARGE), LARGE, 1)); }
+static void at_thread_exit(void *seed) {
+    churn((unsigned)(uintptr_t)seed, 20);
+}
+static void around_fork(void) {
+    free(filled(malloc(LARGE), LARGE, 1));
+}
 
 static void *work(void *seed) {
     pthread_setspecific(key, seed);
@@ -112,11 +118,14 @@ static void *work(void *seed) {
 
 void stress(int waves, int turns_each) {
     turns = turns_each;
-    malloc_trim(0); /* Beneath another allocator this starts glibc's, which crashes if two threads do. */
-    EXPECT(!pthread_key_create(&key, at_thread_exit) && !pthread_atfork(around_fork, around_fork, around_fork));
+    malloc_trim(
+        0); /* Beneath another allocator this starts glibc's, which crashes if two threads do. */
+    EXPECT(!pthread_key_create(&key, at_thread_exit) &&
+           !pthread_atfork(around_fork, around_fork, around_fork));
     for (uintptr_t wave = 0; wave < (uintptr_t)waves; wave++) {
         pthread_t threads[THREADS];
-        for (uintptr_t i = 0; i < THREADS; i++) EXPECT(!pthread_create(&threads[i], NULL, work, (void *)(1 + wave * THREADS + i)));
+        for (uintptr_t i = 0; i < THREADS; i++)
+            EXPECT(!pthread_create(&threads[i], NULL, work, (void *)(1 + wave * THREADS + i)));
         for (int forks = 0, status; forks < 3; forks++) {
             if (!fork()) {
                 churn(7, 100);
@@ -124,9 +133,12 @@ void stress(int waves, int turns_each) {
             }
             EXPECT(wait(&status) > 0 && status == 0);
         }
-        for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+        for (int i = 0; i < THREADS; i++)
+            pthread_join(threads[i], NULL);
     }
 }
 
 /* What a library bound to the C library's own `free` might do. */
-void copy_and_free(const char *text) { free(strdup(text)); }
+void copy_and_free(const char *text) {
+    free(strdup(text));
+}

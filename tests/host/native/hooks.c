@@ -10,7 +10,9 @@
 static _Atomic(void *) kept;
 
 /* It uses malloc wherever it is called from, and so under the pool's lock. */
-static void allocate(void) { free(atomic_exchange(&kept, malloc(300000))); }
+static void allocate(void) {
+    free(atomic_exchange(&kept, malloc(300000)));
+}
 
 /* Drops the fifth argument, as UCX up to 1.14.1 does. */
 void *mremap(void *from, size_t old_size, size_t size, int flags, ...) {
@@ -23,4 +25,6 @@ int madvise(void *start, size_t size, int advice) {
 }
 
 /* Registered before the pool's own handlers, these run with its locks held. */
-__attribute__((constructor)) static void start(void) { pthread_atfork(allocate, allocate, allocate); }
+__attribute__((constructor)) static void start(void) {
+    pthread_atfork(allocate, allocate, allocate);
+}
