@@ -29,7 +29,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 # Each Cython module, and the C files beside it that it includes.
 MODULES = {
-    "_core.pool": ["call_site.c", "numpy_handler.c", "raw_allocator.c"],
+    "_core.pool": ["interpreter.c", "numpy_handler.c", "raw_allocator.c"],
     "_core.streams": ["cupy_memory.c"],
     "_core.buffer": [],
     "_core.replay": ["replay_handler.c"],

@@ -11,6 +11,14 @@
 
 typedef struct mp_stream mp_stream; /* a device's queue of work */
 
+/* Pages that are about to become vacant, and their surroundings. */
+typedef struct {
+    mp_range pages;
+    mp_range vacant; /* the vacant range that they will be part of */
+    mp_range owned;  /* as much of the granules that they touch as is ours */
+    size_t others;   /* about how many holes the pool has already */
+} mp_hole;
+
 typedef struct mp_backend mp_backend;
 struct mp_backend {
     const struct mp_policy *policy; /* how a pool manages this memory: see policy.h */
@@ -27,11 +35,7 @@ struct mp_backend {
     uintptr_t (*reserve)(const mp_backend *, size_t size);
     bool (*unreserve)(const mp_backend *, mp_range);
     size_t (*address_limit)(const mp_backend *); /* SIZE_MAX where addresses cost nothing */
-    /* Makes all of the vacant `pages` usable, or none. */
-    bool (*commit)(const mp_backend *, mp_range pages);
-    /* Makes `pages` vacant. They then lie in the vacant range `vacant`, and the granules that they
-     * touch are ours as far as `owned` reaches. */
-    bool (*release)(const mp_backend *, mp_range pages, mp_range vacant, mp_range owned);
+    bool (*release)(const mp_backend *, const mp_hole *);
 };
 
 #endif

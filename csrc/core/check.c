@@ -9,7 +9,7 @@
 
 typedef struct {
     size_t bytes[MP_LIVE + 1], extents[MP_LIVE + 1]; /* by state */
-    size_t releasable, requested, native, set_aside;
+    size_t releasable, requested, native;
     size_t slabs, taken_bytes, released_bytes;
 } tally;
 
@@ -37,6 +37,19 @@ static const char *check_slab(const mp_pool *pool, const mp_slab *slab, tally *s
     return NULL;
 }
 
+static const char *check_block(const mp_extent *extent, tally *seen) {
+    REQUIRE(!extent->is_idle, "no block is idle outside a thread's cache");
+    REQUIRE((uintptr_t)extent->address >= extent->range.start &&
+                mp_bytes_of(extent).end <= extent->range.end,
+            "a block fits its extent");
+    if (extent->is_native) {
+        seen->native += mp_length(extent->range);
+    } else {
+        seen->requested += extent->requested;
+    }
+    return NULL;
+}
+
 static const char *check_extent(const mp_pool *pool, const mp_extent *extent, tally *seen) {
     size_t size = mp_length(extent->range);
     size_t page_bytes = mp_length(mp_space_pages_in(&pool->heap.space, extent));
@@ -46,7 +59,7 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     seen->extents[extent->state]++;
     if (extent->state != MP_LIVE) {
         REQUIRE(!mp_extent_is(extent->after, extent->state) ||
-                    extent->after->stream != extent->stream,
+                    extent->after->owner != extent->owner,
                 "like free neighbours are merged");
         REQUIRE(extent->state != MP_VACANT || page_bytes == size, "vacant extents are whole pages");
         seen->releasable += extent->state == MP_CACHED && page_bytes;
@@ -59,18 +72,7 @@ static const char *check_extent(const mp_pool *pool, const mp_extent *extent, ta
     }
     REQUIRE(pool->heap.policy->find(extent->heap, extent->address) == extent,
             "a live block is found by its address");
-    if (extent->requested == MP_SET_ASIDE) {
-        seen->set_aside += size;
-        return NULL;
-    }
-    REQUIRE((uintptr_t)extent->address >= extent->range.start &&
-                extent->requested <= mp_excess(extent->range.end, (uintptr_t)extent->address),
-            "a block fits its extent");
-    if (extent->is_native)
-        seen->native += size;
-    else
-        seen->requested += extent->requested;
-    return NULL;
+    return check_block(extent, seen);
 }
 
 static const char *check_segment(const mp_pool *pool, const mp_extent *first, tally *seen) {
@@ -97,7 +99,8 @@ static const char *check_index(const mp_size_index *index, mp_extent_state state
             count++;
         }
     }
-    REQUIRE(count == seen->extents[state] && index->bytes == seen->bytes[state],
+    REQUIRE(count == seen->extents[state] && count == index->count &&
+                index->bytes == seen->bytes[state],
             "an index holds every free extent of its state");
     return NULL;
 }
@@ -122,22 +125,27 @@ static const char *check_slab_lists(const mp_slabs *slabs, const tally *seen) {
 static const char *check(mp_pool *pool) {
     const mp_heap *heap = &pool->heap;
     const mp_space *space = &heap->space;
-    const char *broken;
+    const char *broken = NULL;
     tally seen = {0};
+    size_t loose_bytes = 0;
     MP_FOR_EACH(mp_extent, first, &space->segments, in_segments)
-        if ((broken = check_segment(pool, first, &seen))) return broken;
-    if ((broken = check_index(&space->cached, MP_CACHED, &seen)) ||
-        (broken = check_index(&space->vacant, MP_VACANT, &seen)) ||
-        (broken = check_slab_lists(&pool->slabs, &seen)))
-        return broken;
+        if (!broken) broken = check_segment(pool, first, &seen);
+    MP_FOR_EACH(mp_extent, loose, &heap->loose, in_segments) {
+        loose_bytes += mp_length(loose->range);
+        if (!broken) broken = check_block(loose, &seen);
+    }
+    if (!broken) broken = check_index(&space->cached, MP_CACHED, &seen);
+    if (!broken) broken = check_index(&space->vacant, MP_VACANT, &seen);
+    if (!broken) broken = check_slab_lists(&pool->slabs, &seen);
+    if (broken) return broken;
 
     MP_FOR_EACH(mp_extent, extent, &space->by_age, by_age)
         seen.releasable--;
     REQUIRE(seen.releasable == 0, "every cached extent with a whole page has an age");
-    REQUIRE(heap->used + heap->set_aside == seen.bytes[MP_LIVE] &&
-                heap->set_aside == seen.set_aside && pool->native_bytes == seen.native,
+    REQUIRE(heap->used == seen.bytes[MP_LIVE] && heap->loose_bytes == loose_bytes &&
+                pool->native_bytes == seen.native,
             "the heap counts its live blocks");
-    REQUIRE(space->reserved == mp_heap_committed(heap) + heap->set_aside + space->vacant.bytes,
+    REQUIRE(space->reserved == mp_heap_committed(heap) + space->vacant.bytes,
             "reserved addresses are live, cached or vacant");
     mp_ledgers_pause(mp_own_shard());
     mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());

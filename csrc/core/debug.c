@@ -6,11 +6,10 @@
 #include <string.h>
 
 #include "os/bytes.h"
-#include "core/steps.h"
 
 #define QUARANTINE_BYTES (64 * MP_MIB)
 
-enum { GUARD_BYTES = 64, GUARD = 0xFD, FRESH = 0xCD, FREED = 0xDD, RECORD_WEIGHT = 1024 };
+enum { GUARD = 0xFD, FREED = 0xDD, RECORD_WEIGHT = 1024 };
 
 typedef struct record {
     unsigned char *address; /* as the user sees it */
@@ -59,8 +58,8 @@ static void expect(const record *entry, ptrdiff_t from, size_t count, int patter
 }
 
 static void verify(const record *entry) {
-    expect(entry, -GUARD_BYTES, GUARD_BYTES, GUARD, "underrun");
-    expect(entry, (ptrdiff_t)entry->size, GUARD_BYTES, GUARD, "overrun");
+    expect(entry, -MP_GUARD_BYTES, MP_GUARD_BYTES, GUARD, "underrun");
+    expect(entry, (ptrdiff_t)entry->size, MP_GUARD_BYTES, GUARD, "overrun");
     if (entry->freed) expect(entry, 0, entry->size, FREED, "write after free");
 }
 
@@ -82,83 +81,56 @@ static void shorten_quarantine(mp_pool *pool, size_t weight) {
     }
 }
 
-void *mp_debug_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
+void *mp_debug_adopt(mp_pool *pool, const block *whole, size_t size, size_t alignment) {
+    unsigned char *address = (unsigned char *)whole->address + alignment;
     record *entry = malloc(sizeof *entry);
-    if (!entry) return NULL;
-    mp_demand demand = {.size = mp_min(size, MP_MAX_SIZE) + alignment + GUARD_BYTES,
-                        .alignment = alignment};
-    mp_lock(pool);
-    block whole = take(pool, &demand, size);
-    if (!whole.address) count_failure(pool);
-    unsigned char *address = whole.address ? (unsigned char *)whole.address + alignment : NULL;
-    *entry = (record){.address = address, .size = size, .whole = whole};
-    if (address && !tsearch(entry, &pool->debug->by_address, compare)) {
-        give(pool, &whole, NULL);
-        address = NULL;
+    if (entry) *entry = (record){.address = address, .size = size, .whole = *whole};
+    if (!entry || !tsearch(entry, &pool->debug->by_address, compare)) {
+        free(entry);
+        give(pool, whole, NULL);
+        return NULL;
     }
-    if (address) {
-        mp_list_append(&pool->debug->live, &entry->in_list);
-        pool->uncounted_bytes += whole.size - size;
-        whole.size = size;
-        count_allocation(pool, &whole, zeroed);
-        memset(address - GUARD_BYTES, GUARD, GUARD_BYTES);
-        memset(address + size, GUARD, GUARD_BYTES);
-    }
-    leave(pool);
-    if (address) return memset(address, zeroed ? 0 : FRESH, size);
-    free(entry);
-    return NULL;
+    mp_list_append(&pool->debug->live, &entry->in_list);
+    pool->uncounted_bytes += whole->size - size;
+    memset(address - MP_GUARD_BYTES, GUARD, MP_GUARD_BYTES);
+    memset(address + size, GUARD, MP_GUARD_BYTES);
+    return address;
 }
 
-static mp_status find_live(mp_pool *pool, void *address, record **entry) {
+static record *record_of(mp_pool *pool, void *address) {
     record **found = tfind(&(record){.address = address}, &pool->debug->by_address, compare);
-    *entry = found ? *found : NULL;
-    if (found && !(*entry)->freed) return MP_OK;
+    return found ? *found : NULL;
+}
+
+mp_status mp_debug_size_of(mp_pool *pool, void *address, size_t *size) {
+    const record *entry = record_of(pool, address);
+    if (entry && !entry->freed) {
+        *size = entry->size;
+        return MP_OK;
+    }
     if (!mp_space_extent_at(&pool->heap.space, (uintptr_t)address)) return MP_FOREIGN;
     char message[160];
-    if (found)
+    if (entry) {
         snprintf(message, sizeof message, "double free: of the block of %zu bytes at %p",
-                 (*entry)->size, address);
-    else
+                 entry->size, address);
+    } else {
         snprintf(message, sizeof message, "invalid free: no live block starts at %p", address);
+    }
     reporter(message);
     return MP_NOT_LIVE;
 }
 
-mp_status mp_debug_free(mp_pool *pool, void *address) {
+void mp_debug_quarantine(mp_pool *pool, void *address) {
     struct mp_debug *debug = pool->debug;
-    record *entry;
-    mp_lock(pool);
-    mp_status status = find_live(pool, address, &entry);
-    if (status == MP_OK) {
-        verify(entry);
-        memset(address, FREED, entry->size);
-        entry->freed = true;
-        pool->uncounted_bytes += entry->size;
-        count_free(pool, entry->size);
-        shorten_quarantine(pool, mp_excess(QUARANTINE_BYTES, entry->size));
-        mp_list_remove(&debug->live, &entry->in_list);
-        mp_list_append(&debug->quarantined, &entry->in_list);
-        debug->quarantine_weight += entry->size + RECORD_WEIGHT;
-    }
-    leave(pool);
-    return status;
-}
-
-/* Always moves the block, so that a stale pointer is caught. */
-mp_status mp_debug_resize(mp_pool *pool, void **address, size_t size) {
-    record *entry;
-    mp_lock(pool);
-    mp_status status = find_live(pool, *address, &entry);
-    mp_unlock(pool);
-    if (status != MP_OK) return status;
-    void *moved = mp_alloc(pool, size);
-    if (!moved) return MP_NO_MEMORY;
-    memcpy(moved, *address, mp_min(size, entry->size));
-    mp_count_transfers(pool->heap.space.backend, pool, 1, 0);
-    mp_free(pool, *address);
-    *address = moved;
-    return MP_OK;
+    record *entry = record_of(pool, address);
+    verify(entry);
+    memset(address, FREED, entry->size);
+    entry->freed = true;
+    pool->uncounted_bytes += entry->size;
+    shorten_quarantine(pool, mp_excess(QUARANTINE_BYTES, entry->size));
+    mp_list_remove(&debug->live, &entry->in_list);
+    mp_list_append(&debug->quarantined, &entry->in_list);
+    debug->quarantine_weight += entry->size + RECORD_WEIGHT;
 }
 
 void mp_debug_verify(mp_pool *pool) {

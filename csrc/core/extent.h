@@ -14,16 +14,13 @@ typedef enum {
     MP_LIVE,   /* a block or a slab */
 } mp_extent_state;
 
-/* In place of `requested`, while a freed block is kept whole, by a thread's cache or by the policy.
- */
-#define MP_SET_ASIDE SIZE_MAX
-
 typedef struct mp_heap mp_heap;
 typedef struct mp_extent mp_extent;
 struct mp_extent {
     mp_range range;
-    mp_extent *before, *after; /* neighbours in the segment; free ones differ in state or stream */
-    mp_link in_segments;       /* if it is the first of its segment */
+    mp_extent *before, *after; /* neighbours in the segment; free ones differ in state or owner */
+    mp_link in_segments;       /* if it is the first of its segment, or among the loose blocks */
+    uint64_t owner; /* who may take it while it is cached; 0 if the policy has no owners */
     union {
         struct { /* while free */
             mp_link in_bin;
@@ -33,34 +30,23 @@ struct mp_extent {
             mp_heap *heap;
             void *address; /* as handed out, at or a little after the start */
             size_t requested;
-            mp_link in_loans; /* the rest are the host's */
-            mp_range loan;
-            size_t spare; /* bytes that are forecast to stay unwritten */
-        };
-    };
-    union {
-        uint64_t stream; /* on a device, the id of the one stream that may take it while cached */
-        struct {
-            uint32_t exposed; /* the host's too, and 0 unless live */
-            uint16_t marks;
-            bool is_secured;
-            uint8_t pieces_recalled;
+            void *next_postponed; /* while its free has to wait */
+            uint64_t notes[3];    /* the policy's, and zero at first */
         };
     };
     uint8_t state;
-    /* While live. These are set as the block is made, and read by its owner without the lock. */
-    bool is_native;
+    /* While live. Whoever holds the block reads these without the lock. */
+    bool is_native; /* malloc's caller has it, so it is neither counted nor limited */
+    bool is_loose;  /* it lies in no segment: the system's own allocator made it */
     bool is_plain;  /* the policy need not see it freed, so a thread may cache it */
     bool is_sparse; /* most of it is known to hold no memory */
-    bool is_coarse; /* the host's: it came resident, or in huge pages, so a few writes use all of it
-                     */
-    uint16_t call_site; /* the host's: a hash, or 0 */
+    bool is_idle;   /* it has been freed into a thread's cache */
 };
 
 /* Where a block may start. */
 typedef struct {
     size_t size, alignment;
-    uint64_t stream;
+    uint64_t owner;
 } mp_shape;
 
 static inline mp_range mp_place(mp_shape shape, uintptr_t lowest) {
@@ -73,6 +59,10 @@ static inline bool mp_extent_is(const mp_extent *extent, mp_extent_state state) 
 
 static inline bool mp_is_whole_segment(const mp_extent *extent) {
     return !extent->before && !extent->after;
+}
+
+static inline mp_range mp_bytes_of(const mp_extent *block) {
+    return mp_range_at((uintptr_t)block->address, block->requested);
 }
 
 /* The part of `range` that lies in the extent's segment. It walks there, so keep `range` close. */

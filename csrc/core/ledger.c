@@ -36,9 +36,11 @@ mp_ledger *mp_ledger_of(const mp_backend *backend) {
     device *found = devices;
     while (found && found->backend != backend)
         found = found->next;
-    if (!found && (found = malloc(sizeof *found))) {
-        *found = (device){{.parent = &process_ledger}, backend, devices};
-        devices = found;
+    device *made = found ? NULL : malloc(sizeof *made);
+    if (made) {
+        *made = (device){{.parent = &process_ledger}, backend, devices};
+        devices = made;
+        found = made;
     }
     mp_ledgers_unlock();
     return found ? &found->ledger : NULL;

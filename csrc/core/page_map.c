@@ -8,11 +8,21 @@
 mp_map_leaf mp_page_map[MP_MAP_FANOUT];
 
 bool mp_page_map_prepare(mp_map_entry **spare) {
-    return *spare || (*spare = mp_os_map(LEAF_SIZE, mp_os_page_size()));
+    if (!*spare) *spare = mp_os_map(LEAF_SIZE, mp_os_page_size());
+    return *spare;
 }
 
 void mp_page_map_drop_spare(mp_map_entry *spare) {
     if (spare) mp_os_unmap(mp_range_at((uintptr_t)spare, LEAF_SIZE));
+}
+
+void mp_page_map_pass_spare(mp_map_entry **from, mp_map_entry **to) {
+    if (*to) {
+        mp_page_map_drop_spare(*from);
+    } else {
+        *to = *from;
+    }
+    *from = NULL;
 }
 
 void mp_page_map_set(const void *address, uintptr_t entry, mp_map_entry **spare) {
@@ -26,4 +36,29 @@ void mp_page_map_set(const void *address, uintptr_t entry, mp_map_entry **spare)
         *spare = NULL;
     }
     atomic_store_explicit(&leaf[unit % MP_MAP_FANOUT], entry, memory_order_release);
+}
+
+/* Reading first, so as to make no page of the map resident. */
+static void clear_each(mp_range entries) {
+    for (mp_map_entry *each = (mp_map_entry *)entries.start; (uintptr_t)each < entries.end; each++)
+        if (atomic_load_explicit(each, memory_order_relaxed))
+            atomic_store_explicit(each, 0, memory_order_relaxed);
+}
+
+void mp_page_map_clear(mp_range pages) {
+    uintptr_t unit = pages.start / MP_MAP_UNIT, last = pages.end / MP_MAP_UNIT;
+    while (unit < last) {
+        size_t count = mp_min(last - unit, MP_MAP_FANOUT - unit % MP_MAP_FANOUT);
+        mp_map_entry *leaf = mp_page_map[unit / MP_MAP_FANOUT];
+        if (leaf) {
+            mp_range entries =
+                mp_range_at((uintptr_t)(leaf + unit % MP_MAP_FANOUT), count * sizeof *leaf);
+            mp_range whole = mp_inner(entries, mp_os_page_size());
+            if (!mp_length(whole) || !mp_os_discard(whole))
+                whole = (mp_range){entries.end, entries.end};
+            clear_each((mp_range){entries.start, whole.start});
+            clear_each((mp_range){whole.end, entries.end});
+        }
+        unit += count;
+    }
 }

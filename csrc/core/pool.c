@@ -3,61 +3,46 @@
 #include "core/debug.h"
 #include "core/steps.h"
 
-/* Free pages in slabs may reach this, and a 32nd of the bytes in use, before any make way. */
-#define SLAB_MARGIN (2 * MP_MIB)
-
-enum { LOCK_SPINS = 100 };
-
-_Atomic(const mp_observer *) mp_current_observer;
-
-void mp_observe(const mp_observer *observer) {
-    mp_current_observer = observer;
-}
-
-/* The lock is mostly held for less time than it takes to fall asleep. */
-void mp_wait_for_lock(mp_pool *pool) {
-    for (int spin = 0; spin < LOCK_SPINS; spin++) {
-        for (volatile int delay = 0; delay < 50; delay++) {
-        }
-        if (mp_try_lock(pool)) return;
+static void *allocate_guarded(mp_pool *pool, size_t size, size_t alignment, bool zeroed) {
+    mp_demand demand = {
+        .size = mp_debug_padded(size, alignment), .alignment = alignment, .internal = true};
+    enter(pool);
+    block whole = take(pool, &demand, size);
+    void *address = whole.address ? mp_debug_adopt(pool, &whole, size, alignment) : NULL;
+    if (address) {
+        count_allocation(pool, &(block){.size = size, .made = whole.made}, zeroed);
+    } else {
+        count_failure(pool);
     }
-    pthread_mutex_lock(&pool->lock);
-    mp_this_thread.locks_held++;
-}
-
-void mp_shed_slabs(mp_pool *pool, size_t bytes) {
-    mp_slabs *slabs = &pool->slabs;
-    size_t kept =
-        mp_max(mp_excess(mp_slabs_cached(slabs), bytes), SLAB_MARGIN + pool->heap.used / 32);
-    while (mp_slabs_cached(slabs) > kept && mp_slabs_shed_oldest(slabs, &pool->heap, UINT32_MAX)) {
-    }
+    leave(pool, size);
+    return address ? memset(address, zeroed ? 0 : MP_FRESH_BYTE, size) : NULL;
 }
 
 static MP_NEVER_INLINE void *allocate_locked(mp_pool *pool, size_t size, size_t alignment,
                                              bool zeroed) {
-    if (pool->debug) return mp_debug_alloc(pool, size, alignment, zeroed);
+    if (pool->debug) return allocate_guarded(pool, size, alignment, zeroed);
     mp_demand demand = {.size = size, .alignment = alignment, .zeroed = zeroed};
     enter(pool);
     block taken = take(pool, &demand, size);
-    mp_range zeros = mp_overlap(taken.made.fresh, mp_range_at((uintptr_t)taken.address, size));
-    if (taken.address)
+    if (taken.address) {
+        mp_range zeros = mp_overlap(taken.made.fresh, mp_range_at((uintptr_t)taken.address, size));
         count_allocation(pool, &taken, zeroed && mp_length(zeros) < size);
-    else
+    } else {
         count_failure(pool);
-    leave(pool);
-    return prepare(pool, &taken, &demand);
+    }
+    leave(pool, size);
+    return prepare(pool, &taken, zeroed);
 }
 
-static MP_NEVER_INLINE void *allocate_medium(mp_pool *pool, mp_thread_cache *cache, size_t size,
+static MP_NEVER_INLINE void *allocate_extent(mp_pool *pool, mp_thread_cache *cache, size_t size,
                                              bool zeroed) {
     mp_extent *extent = NULL;
-    if (mp_shard_enter(&cache->shard, &pool->ledger) && mp_shard_can_spend(&cache->shard, size) &&
-        (extent = mp_thread_cache_take_block(cache, size, false)))
-        mp_shard_spend(&cache->shard, size, zeroed);
+    if (mp_shard_enter(&cache->shard, &pool->ledger) && mp_shard_can_spend(&cache->shard, size))
+        extent = mp_thread_cache_take_block(cache, size, 0, false);
+    if (extent) mp_shard_spend(&cache->shard, size, zeroed);
     mp_shard_leave(&cache->shard);
-    if (!extent) return allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
-    mp_unpoison(extent->address, size);
-    return zeroed ? memset(extent->address, 0, size) : extent->address;
+    return extent ? prepare_cached(pool, extent, zeroed)
+                  : allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
 }
 
 static MP_ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) {
@@ -76,8 +61,8 @@ static MP_ALWAYS_INLINE void *allocate(mp_pool *pool, size_t size, bool zeroed) 
             return slot.address;
         }
         mp_shard_leave(shard);
-    } else if (size <= MP_MEDIUM_MAX && cache) {
-        return allocate_medium(pool, cache, size, zeroed);
+    } else if (cache) {
+        return allocate_extent(pool, cache, size, zeroed);
     }
     return allocate_locked(pool, size, MP_ALIGNMENT, zeroed);
 }
@@ -106,31 +91,42 @@ void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment) {
     return address;
 }
 
+static mp_status free_guarded(mp_pool *pool, void *address) {
+    size_t size = 0;
+    enter(pool);
+    mp_status status = mp_debug_size_of(pool, address, &size);
+    if (status == MP_OK) {
+        count_free(pool, size);
+        mp_debug_quarantine(pool, address);
+    }
+    leave(pool, size);
+    return status;
+}
+
 static MP_NEVER_INLINE mp_status free_locked(mp_pool *pool, void *address) {
-    if (pool->debug) return mp_debug_free(pool, address);
+    if (pool->debug) return free_guarded(pool, address);
     block dead;
     enter(pool);
     mp_status status = find(pool, address, &dead);
     if (status == MP_OK) {
+        count_free(pool, dead.size); /* first, since giving may drop the lock */
         give(pool, &dead, NULL);
-        count_free(pool, dead.size);
     }
-    leave(pool);
+    leave(pool, dead.size);
     return status;
 }
 
-static MP_NEVER_INLINE mp_status free_extent(mp_pool *pool, void *address, mp_extent *extent) {
-    if (!pool->finds_without_lock) return free_locked(pool, address);
+static MP_NEVER_INLINE mp_status free_extent(mp_pool *pool, void *address, uintptr_t entry) {
+    if (!pool->finds_without_lock || entry == MP_FREED_ENTRY) return free_locked(pool, address);
+    mp_extent *extent = (mp_extent *)entry;
     if (!extent || extent->heap != &pool->heap || extent->is_native) return MP_FOREIGN;
     mp_thread_cache *cache = mp_this_thread.cache;
-    if (!cache || extent->address != address) return free_locked(pool, address);
+    if (!cache || extent->address != address || extent->is_idle) return free_locked(pool, address);
     size_t size = extent->requested;
-    bool kept = mp_shard_enter(&cache->shard, &pool->ledger) && mp_is_cacheable(extent) &&
-                mp_thread_cache_keep_block(cache, extent);
-    if (kept) {
-        mp_poison(address, size);
-        mp_shard_refund(&cache->shard, size);
-    }
+    mp_poison(address, size);
+    bool kept =
+        mp_shard_enter(&cache->shard, &pool->ledger) && mp_thread_cache_keep_block(cache, extent);
+    if (kept) mp_shard_refund(&cache->shard, size);
     mp_shard_leave(&cache->shard);
     return kept ? MP_OK : free_locked(pool, address);
 }
@@ -139,12 +135,12 @@ static MP_ALWAYS_INLINE mp_status deallocate(mp_pool *pool, void *address,
                                              const size_t *likely_size) {
     uintptr_t entry = mp_page_map_get(mp_page_map, address);
     mp_slab *slab = mp_slab_in(entry);
-    if (!slab) return free_extent(pool, address, (mp_extent *)entry);
+    if (!slab) return free_extent(pool, address, entry);
     mp_thread_cache *cache = mp_this_thread.cache;
     if (!MP_LIKELY(cache && slab->owner == &pool->slabs)) return free_locked(pool, address);
-    uint16_t *tag;
-    if (MP_LIKELY(mp_shard_enter(&cache->shard, &pool->ledger) &&
-                  (tag = mp_slab_live_tag(slab, address)))) {
+    bool is_open = mp_shard_enter(&cache->shard, &pool->ledger);
+    uint16_t *tag = mp_slab_live_tag(slab, address);
+    if (MP_LIKELY(is_open && tag)) {
         size_t size = *tag - 1u;
         /* From the caller's size, the stores below need not wait for the chain of loads above. */
         unsigned units = mp_units_for(likely_size ? *likely_size : size);
@@ -175,11 +171,18 @@ mp_status mp_free_sized(mp_pool *pool, void *address, size_t likely_size) {
                                            : report_and_deallocate(pool, address);
 }
 
+static const mp_extent *extent_under(mp_heap *heap, const void *address) {
+    const mp_extent *extent = heap->policy->find(heap, address);
+    uintptr_t at = (uintptr_t)address;
+    if (extent && extent->range.start <= at) return extent;
+    MP_FOR_EACH(mp_extent, loose, &heap->loose, in_segments)
+        if (loose->range.start <= at && at < loose->range.end) return loose;
+    return mp_space_extent_at(&heap->space, at);
+}
+
 bool mp_pool_owns(mp_pool *pool, const void *address) {
     mp_lock(pool);
-    const mp_extent *extent = pool->heap.policy->find(&pool->heap, address);
-    if (!extent || (uintptr_t)address < extent->range.start)
-        extent = mp_space_extent_at(&pool->heap.space, (uintptr_t)address);
+    const mp_extent *extent = extent_under(&pool->heap, address);
     bool owned = extent && !(extent->state == MP_LIVE && extent->is_native);
     mp_unlock(pool);
     return owned;

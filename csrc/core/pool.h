@@ -21,6 +21,9 @@ typedef enum {
     MP_BUSY,      /* nothing was done, since it would have meant waiting */
 } mp_status;
 
+/* For callers that cannot report MP_NOT_LIVE, and so abort. */
+#define MP_BAD_FREE_MESSAGE "mempool: double free or invalid pointer\n"
+
 /* Usage is in bytes as requested. A resize counts as one deallocation and one allocation. */
 typedef struct {
     size_t allocation_count, deallocation_count;
@@ -67,16 +70,6 @@ mp_status mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bool m
 /* Waits for the devices, if that is needed before any stream may take the cache. */
 void mp_pool_settle(mp_pool *pool);
 
-/* For malloc's callers, from a host pool. These blocks share its cache, but are neither counted in
- * its statistics nor limited. They may be called for wherever malloc may, even from within a pool:
- * making one then fails, and freeing is put off. */
-void *mp_native_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed);
-bool mp_native_resize(mp_pool *pool, void **block, size_t size);
-void mp_native_free(mp_pool *pool, void *block);
-void mp_native_trim(mp_pool *pool);
-size_t mp_native_size(const void *block);
-size_t mp_native_bytes(void); /* live, in all pools */
-
 bool mp_pool_owns(mp_pool *pool, const void *address);
 size_t mp_pool_limit(mp_pool *pool);
 void mp_pool_set_limit(mp_pool *pool, size_t limit);
@@ -112,5 +105,6 @@ mp_stats mp_device_stats(const mp_backend *backend);
 void mp_reset_all_stats(void);
 /* That one figure, without pausing other threads; what their caches hold for malloc is left out. */
 size_t mp_device_reserved_bytes(const mp_backend *backend);
+size_t mp_native_bytes(void); /* live blocks of malloc's callers, in all pools */
 
 #endif

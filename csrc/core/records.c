@@ -22,7 +22,8 @@ void *mp_record_new(mp_records *records, size_t size) {
     size = mp_round_up(size, CACHE_LINE);
     chunk *home = MP_ITEM(records->with_room.first, chunk, link);
     if (!home) {
-        if (!(home = mp_os_map(CHUNK_SIZE, CHUNK_SIZE))) return NULL;
+        home = mp_os_map(CHUNK_SIZE, CHUNK_SIZE);
+        if (!home) return NULL;
         *home = (chunk){.unused = (char *)home + CACHE_LINE,
                         .capacity = (CHUNK_SIZE - CACHE_LINE) / size};
         mp_list_prepend(&records->with_room, &home->link);

@@ -1,12 +1,11 @@
 /* The life of pools: creation, trimming, fork and destruction. */
+#include "core/registry.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/debug.h"
 #include "core/thread_cache.h"
-
-pthread_mutex_t mp_registry_lock = PTHREAD_MUTEX_INITIALIZER;
-mp_list mp_pools;
 
 size_t mp_pool_trim_locked(mp_pool *pool, bool addresses_too) {
     size_t before = mp_pool_held_bytes(pool);
@@ -63,7 +62,7 @@ static void start_empty(mp_pool *pool, const mp_backend *backend, bool unmapped)
     pool->heap.policy = policy;
     pool->heap.state = memset(pool + 1, 0, policy->state_size);
     pool->heap.limit = MP_NO_LIMIT;
-    pool->heap.needs_tending = policy->tend;
+
     pool->heap.space.backend = backend;
     pool->heap.space.unmapped = unmapped;
     pthread_mutex_init(&pool->lock, NULL);
@@ -101,7 +100,10 @@ static void lose_to_fork(mp_pool *pool) {
 static void after_fork(bool in_child) {
     mp_ledgers_unlock();
     MP_FOR_EACH_POOL(pool) {
-        if (in_child) mp_thread_caches_detach(pool, true);
+        if (in_child) {
+            mp_thread_caches_detach(pool, true);
+            pool->admitted_bytes = 0;
+        }
         if (in_child && !pool->heap.policy->is_local) lose_to_fork(pool);
         if (pool->locked_for_fork) mp_unlock(pool);
     }
@@ -133,7 +135,8 @@ static mp_pool *create(const mp_backend *backend, bool unmapped) {
     if (!pool) return NULL;
     start_empty(pool, backend, unmapped || !backend->reserve);
     pool->ledger = (mp_ledger){.limit = MP_NO_LIMIT, .parent = device};
-    pool->references = pool->slabs.epoch = 1;
+    pool->references = 1;
+    mp_slabs_age(&pool->slabs);
     if (backend->policy->is_local) pool->debug = mp_debug_create();
     pool->finds_without_lock = backend->policy->is_local && !pool->debug;
     pthread_mutex_lock(&mp_registry_lock);
@@ -172,7 +175,7 @@ void mp_pool_release(mp_pool *pool) {
         mp_ledger_record(&pool->ledger, mp_own_shard(),
                          &(mp_stats){.total_deallocated = abandoned});
     if (pool->debug) mp_debug_destroy(pool);
-    mp_slabs_destroy(&pool->slabs);
+    mp_records_destroy(&pool->slabs.records);
     pool->heap.policy->destroy(&pool->heap);
     mp_space_destroy(&pool->heap.space);
     pthread_mutex_destroy(&pool->lock);

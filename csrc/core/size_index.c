@@ -17,8 +17,8 @@ unsigned mp_size_index_next_filled(const mp_size_index *index, unsigned bin) {
 }
 
 mp_extent *mp_size_index_fit(const mp_size_index *index, mp_shape shape) {
-    unsigned bin = mp_bin_of(shape.size);
-    for (; (bin = mp_size_index_next_filled(index, bin)) < MP_BINS; bin++) {
+    for (unsigned bin = mp_size_index_next_filled(index, mp_bin_of(shape.size)); bin < MP_BINS;
+         bin = mp_size_index_next_filled(index, bin + 1)) {
         int tries = 0;
         MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
             if (mp_place(shape, extent->range.start).end <= extent->range.end) return extent;

@@ -8,7 +8,7 @@
 enum { MP_BIN_WORDS = 11, MP_BINS = 64 * MP_BIN_WORDS };
 
 typedef struct {
-    size_t bytes;
+    size_t bytes, count;
     uint64_t filled_words, filled[MP_BIN_WORDS]; /* a bit for each word, and for each bin */
     mp_list bins[MP_BINS];
 } mp_size_index;
@@ -25,12 +25,14 @@ static inline void mp_size_index_add(mp_size_index *index, mp_extent *extent) {
     index->filled[bin / 64] |= 1ull << bin % 64;
     index->filled_words |= 1ull << bin / 64;
     index->bytes += mp_length(extent->range);
+    index->count++;
 }
 
 static inline void mp_size_index_remove(mp_size_index *index, mp_extent *extent) {
     unsigned bin = mp_bin_of(mp_length(extent->range));
     mp_list_remove(&index->bins[bin], &extent->in_bin);
     index->bytes -= mp_length(extent->range);
+    index->count--;
     if (index->bins[bin].first) return;
     index->filled[bin / 64] &= ~(1ull << bin % 64);
     if (!index->filled[bin / 64]) index->filled_words &= ~(1ull << bin / 64);

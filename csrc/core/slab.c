@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* Free pages may reach this, and a 32nd of the bytes in use, before any make way. */
+#define MARGIN (2 * MP_MIB)
+
 typedef unsigned __int128 two_words;
 
 _Static_assert(MP_MOST_UNITS == 64, "a slot spans two words at most, and one word marks the bins");
@@ -42,7 +45,7 @@ static void set_map_entries(const mp_slab *slab, uintptr_t entry) {
 static mp_slab *create(mp_slabs *slabs, mp_heap *heap) {
     mp_slab *slab = mp_record_new(&slabs->records, sizeof *slab);
     if (!slab) return NULL;
-    mp_demand demand = {.size = MP_SLAB_SIZE, .alignment = MP_SLAB_SIZE, .slab = true};
+    mp_demand demand = {.size = MP_SLAB_SIZE, .alignment = MP_SLAB_SIZE, .internal = true};
     mp_block block = heap->policy->take(heap, &demand);
     if (!block.extent) {
         mp_record_free(&slabs->records, slab);
@@ -68,7 +71,7 @@ static void dissolve(mp_slabs *slabs, mp_heap *heap, mp_slab *slab) {
     slabs->count--;
     remove_from_bin(slabs, slab);
     forget_age(slabs, slab);
-    set_map_entries(slab, 0);
+    set_map_entries(slab, MP_FREED_ENTRY);
     slab->extent->is_sparse = released > MP_SLAB_SIZE / 4;
     heap->policy->give(heap, slab->extent, NULL);
     mp_record_free(&slabs->records, slab);
@@ -121,7 +124,8 @@ mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reus
                               in_bin)
                     : create(slabs, heap);
         if (!slab) return (mp_slot){0};
-        if ((unit = find_gap(slab, units)) < MP_SLAB_UNITS) break;
+        unit = find_gap(slab, units);
+        if (unit < MP_SLAB_UNITS) break;
         remove_from_bin(slabs, slab);
         add_to_bin(slabs, slab, units - 1);
     }
@@ -167,7 +171,8 @@ static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_sl
         for (end = first; end < page_count && !(kept >> end & 1);)
             end++;
         mp_range pages = {start + first * page_size, start + end * page_size};
-        if (first == end || !backend->release(backend, pages, pages, owned)) continue;
+        mp_hole hole = {pages, pages, owned, slabs->count * MP_SLAB_SIZE / MP_GRANULE};
+        if (first == end || !backend->release(backend, &hole)) continue;
         slab->released |= (uint32_t)((1ull << end) - (1ull << first));
         slabs->released_bytes += mp_length(pages);
     }
@@ -184,9 +189,8 @@ bool mp_slabs_shed_oldest(mp_slabs *slabs, mp_heap *heap, uint32_t epoch) {
     return true;
 }
 
-void mp_slabs_destroy(mp_slabs *slabs) {
-    for (unsigned bin = 0; bin <= MP_MOST_UNITS; bin++)
-        MP_FOR_EACH(mp_slab, slab, &slabs->bins[bin], in_bin)
-            set_map_entries(slab, 0);
-    mp_records_destroy(&slabs->records);
+void mp_slabs_make_way(mp_slabs *slabs, mp_heap *heap, size_t bytes) {
+    size_t kept = mp_max(mp_excess(mp_slabs_cached(slabs), bytes), MARGIN + heap->used / 32);
+    while (mp_slabs_cached(slabs) > kept && mp_slabs_shed_oldest(slabs, heap, UINT32_MAX)) {
+    }
 }

@@ -36,7 +36,7 @@ struct mp_slabs {
     mp_list bins[MP_MOST_UNITS + 1];
     uint64_t filled_bins; /* bit n - 1 for bin n */
     mp_list by_age;       /* slabs that may have free pages to give back, oldest first */
-    uint32_t epoch;       /* from 1; whoever sweeps advances it */
+    uint32_t epoch;       /* from 1 */
     size_t count, taken_bytes, released_bytes;
     mp_records records;
 };
@@ -75,12 +75,17 @@ static inline size_t mp_slabs_cached(const mp_slabs *slabs) {
     return slabs->count * MP_SLAB_SIZE - slabs->taken_bytes - slabs->released_bytes;
 }
 
+static inline void mp_slabs_age(mp_slabs *slabs) {
+    slabs->epoch++;
+}
+
 /* The address is NULL on failure. `*reused` says whether the slot already had memory. */
 mp_slot mp_slabs_take(mp_slabs *slabs, mp_heap *heap, unsigned units, bool *reused);
 void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, void *address, unsigned units);
 /* Gives back the free pages of the slab that has been left alone longest, if that is since before
  * `epoch`. Returns whether there was one. */
 bool mp_slabs_shed_oldest(mp_slabs *slabs, mp_heap *heap, uint32_t epoch);
-void mp_slabs_destroy(mp_slabs *slabs);
+/* Gives back free pages, to make up for this much new memory. */
+void mp_slabs_make_way(mp_slabs *slabs, mp_heap *heap, size_t bytes);
 
 #endif

@@ -47,7 +47,7 @@ mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at) {
     mp_extent *upper = take_spare(space);
     upper->range = (mp_range){at, live->range.end};
     upper->state = MP_LIVE;
-    upper->stream = live->stream;
+    upper->owner = live->owner;
     upper->before = live;
     upper->after = live->after;
     if (upper->after) upper->after->before = upper;
@@ -76,12 +76,12 @@ mp_extent *mp_space_carve(mp_space *space, mp_extent *extent, mp_range part) {
 }
 
 mp_extent *mp_space_settle(mp_space *space, mp_extent *extent, mp_extent_state state) {
-    if (state == MP_VACANT) extent->stream = 0;
-    if (mp_extent_is(extent->after, state) && extent->after->stream == extent->stream) {
+    if (state == MP_VACANT) extent->owner = 0;
+    if (mp_extent_is(extent->after, state) && extent->after->owner == extent->owner) {
         unlist(space, extent->after);
         mp_space_join(space, extent);
     }
-    if (mp_extent_is(extent->before, state) && extent->before->stream == extent->stream) {
+    if (mp_extent_is(extent->before, state) && extent->before->owner == extent->owner) {
         extent = extent->before;
         unlist(space, extent);
         mp_space_join(space, extent);
@@ -96,7 +96,8 @@ bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages) {
     mp_range vacant = pages, owned = mp_within_segment(released, mp_outer(pages, MP_GRANULE));
     if (mp_extent_is(released->before, MP_VACANT)) vacant.start = released->before->range.start;
     if (mp_extent_is(released->after, MP_VACANT)) vacant.end = released->after->range.end;
-    if (!space->backend->release(space->backend, pages, vacant, owned)) {
+    mp_hole hole = {pages, vacant, owned, space->vacant.count};
+    if (!space->backend->release(space->backend, &hole)) {
         mp_space_settle(space, released, MP_CACHED);
         return false;
     }
@@ -186,14 +187,6 @@ void mp_space_unreserve(mp_space *space, size_t smallest_hole) {
     for (unsigned bin = mp_bin_of(smallest_hole); bin < MP_BINS; bin++)
         MP_FOR_EACH(mp_extent, hole, &space->vacant.bins[bin], in_bin)
             mp_space_remove(space, hole);
-}
-
-size_t mp_space_count_cached(const mp_space *space) {
-    size_t count = 0;
-    for (unsigned bin = 0; bin < MP_BINS; bin++)
-        MP_FOR_EACH(mp_extent, extent, &space->cached.bins[bin], in_bin)
-            count++;
-    return count;
 }
 
 const mp_extent *mp_space_extent_at(const mp_space *space, uintptr_t address) {

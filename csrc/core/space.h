@@ -53,7 +53,6 @@ size_t mp_space_remove(mp_space *space, mp_extent *free_extent);
 /* Gives back the addresses of vacant segments, and of vacant extents of `smallest_hole` or more. */
 void mp_space_unreserve(mp_space *space, size_t smallest_hole);
 
-size_t mp_space_count_cached(const mp_space *space);
 const mp_extent *mp_space_extent_at(const mp_space *space, uintptr_t address); /* by walking */
 
 static inline mp_range mp_space_pages_in(const mp_space *space, const mp_extent *extent) {

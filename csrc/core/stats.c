@@ -1,23 +1,30 @@
 /* Reading and resetting statistics, the limit, and the copies and fills that are counted. Reading
  * changes nothing. */
+#include "core/registry.h"
 #include "core/thread_cache.h"
 #include "os/os.h"
 
 /* With the ledgers paused. */
 static size_t live_native_bytes(const mp_pool *pool) {
     size_t bytes = pool->native_bytes;
-    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool) {
+        const mp_extent *large = cache->large;
+        if (large && large->is_native) bytes -= mp_length(large->range);
         for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++)
             if (cache->keys[entry] && cache->blocks[entry]->is_native)
                 bytes -= mp_length(cache->blocks[entry]->range);
+    }
     return bytes;
 }
 
 static void add_memory_figures(mp_stats *stats, const mp_pool *pool) {
     stats->reserved_bytes += mp_pool_held_bytes(pool) - live_native_bytes(pool);
     stats->cached_bytes += mp_heap_cached(&pool->heap) + mp_slabs_cached(&pool->slabs);
-    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
-        stats->cached_bytes += cache->allowance - cache->room;
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool) {
+        const mp_extent *large = cache->large;
+        stats->cached_bytes +=
+            cache->allowance - cache->room + (large ? mp_length(large->range) : 0);
+    }
 }
 
 mp_stats mp_pool_stats(mp_pool *pool) {
@@ -32,7 +39,7 @@ mp_stats mp_pool_stats(mp_pool *pool) {
 
 size_t mp_pool_count_cached(mp_pool *pool) {
     mp_lock(pool);
-    size_t count = mp_space_count_cached(&pool->heap.space);
+    size_t count = pool->heap.space.cached.count;
     mp_unlock(pool);
     return count;
 }
@@ -132,7 +139,7 @@ void mp_pool_set_limit(mp_pool *pool, size_t limit) {
     mp_ledger_set_limit(&pool->ledger, mp_own_shard(), pool->lost_to_fork ? 0 : limit);
     pool->heap.limit = limit;
     /* Whoever lowers a limit wants the memory back. */
-    if (mp_heap_committed(&pool->heap) - pool->native_bytes > limit)
+    if (mp_excess(mp_pool_held_bytes(pool), pool->native_bytes) > limit)
         mp_pool_trim_locked(pool, false);
     mp_unlock(pool);
 }

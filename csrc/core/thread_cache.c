@@ -9,8 +9,6 @@
 /* After this many, the budget is taken back from threads that may be idle. */
 enum { MOST_DENIALS = 4096 };
 
-MP_THREAD_LOCAL mp_thread mp_this_thread;
-
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
@@ -24,16 +22,32 @@ static void spill(mp_pool *pool, mp_thread_cache *cache, unsigned units, unsigne
     memmove(slots, slots + count, cache->counts[units] * sizeof *slots);
 }
 
+static void give_to_heap(mp_pool *pool, mp_extent *block, const mp_stream *stream) {
+    if (block->is_native) pool->native_bytes -= mp_length(block->range);
+    pool->heap.policy->give(&pool->heap, block, stream);
+}
+
+void mp_thread_cache_recall_large(mp_pool *pool, mp_thread_cache *cache) {
+    mp_extent *block = mp_thread_cache_remove_large(cache);
+    if (block) give_to_heap(pool, block, NULL);
+}
+
+void mp_thread_caches_recall_large(mp_pool *pool) {
+    MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+        mp_thread_cache_recall_large(pool, cache);
+}
+
 static void evict(mp_pool *pool, mp_thread_cache *cache, unsigned entry) {
     if (!cache->keys[entry]) return;
     mp_extent *block = cache->blocks[entry];
-    block->requested = mp_round_down(cache->keys[entry], MP_ALIGNMENT);
+
     cache->keys[entry] = 0;
     cache->room += mp_length(block->range);
-    mp_give_block(pool, NULL, block, NULL);
+    give_to_heap(pool, block, NULL);
 }
 
 static void empty(mp_pool *pool, mp_thread_cache *cache) {
+    mp_thread_cache_recall_large(pool, cache);
     for (unsigned entry = 0; entry < MP_CACHED_BLOCKS; entry++)
         evict(pool, cache, entry);
     for (unsigned units = 1; units <= MP_MOST_UNITS; units++)
@@ -75,15 +89,14 @@ void mp_give_slot(mp_pool *pool, mp_thread_cache *cache, mp_slot slot, unsigned 
 
 void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block,
                    const mp_stream *stream) {
-    if (cache && mp_is_cacheable(block)) {
+    if (cache && block->is_plain && block->requested <= MP_MEDIUM_MAX) {
         if (make_room(pool, cache, mp_length(block->range)) &&
             mp_thread_cache_keep_block(cache, block))
             return;
         /* So that sizes no longer wanted leave in time. */
         evict(pool, cache, cache->next_evicted++ % MP_CACHED_BLOCKS);
     }
-    if (block->is_native) pool->native_bytes -= mp_length(block->range);
-    pool->heap.policy->give(&pool->heap, block, stream);
+    give_to_heap(pool, block, stream);
 }
 
 static void unlink_cache(mp_thread_cache *cache) {
@@ -139,8 +152,9 @@ static mp_thread_cache *create(void) {
 void mp_thread_cache_attach(mp_pool *pool) {
     mp_thread *thread = &mp_this_thread;
     thread->calls_without_shard = 0;
-    if (!thread->cache && !(thread->cache = create())) return;
+    if (!thread->cache) thread->cache = create();
     mp_thread_cache *cache = thread->cache;
+    if (!cache) return;
     /* A cache is never needed, so never waited for. */
     if (pthread_mutex_trylock(&mp_registry_lock) != 0) return;
     if (cache->pool != pool) detach_own(cache);
@@ -150,4 +164,6 @@ void mp_thread_cache_attach(mp_pool *pool) {
     mp_ledger_open_shard(&pool->ledger, &cache->shard);
     mp_unlock(pool);
     pthread_mutex_unlock(&mp_registry_lock);
+    /* From now on the policy hears nothing of what passes through this cache. */
+    pool->heap.policy->tend(MP_MAX_SIZE, thread->depth > 0);
 }

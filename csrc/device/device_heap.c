@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     mp_table blocks;
+    size_t peak_used;
     mp_pieces_held pieces;
     mp_fence fence;                   /* frees the cache of MP_NOBODY_UNTIL_FENCE */
     uint64_t heirs[REMEMBERED_HEIRS]; /* the streams that have taken over the cache of others */
@@ -69,13 +70,13 @@ static bool take_over_cache(mp_heap *heap, const mp_stream *stream) {
 /* Whether growing by `size` would pass `factor` times the most that was ever in use. */
 static bool is_over_budget(const mp_heap *heap, size_t size, size_t factor) {
     return mp_heap_committed(heap) + size >
-           factor * mp_max(heap->peak_used, heap->used + size) + MARGIN;
+           factor * mp_max(((device_heap *)heap->state)->peak_used, heap->used + size) + MARGIN;
 }
 
 /* Cache that others hold, where getting it is better than growing. */
 static mp_extent *claim_cache(mp_heap *heap, mp_shape shape, const mp_stream *stream) {
     mp_space *space = &heap->space;
-    mp_holdings held = mp_owners_count(space, shape.stream);
+    mp_holdings held = mp_owners_count(space, shape.owner);
     mp_extent *found = NULL;
     if (held.nobody || held.fence) {
         advance_fence(heap, false);
@@ -147,6 +148,7 @@ static mp_block take(mp_heap *heap, const mp_demand *demand) {
     mp_extent *block = mp_heap_adopt(heap, mp_space_carve(space, found, range), demand);
     ((live_block *)mp_table_insert(&state->blocks, sizeof(live_block), range.start))->extent =
         block;
+    state->peak_used = mp_max(state->peak_used, heap->used);
     return (mp_block){.extent = block, .reused = reused};
 }
 
@@ -162,16 +164,16 @@ static void give(mp_heap *heap, mp_extent *block, const mp_stream *stream) {
                     mp_table_find(blocks, sizeof(live_block), block->range.start));
     heap->used -= mp_length(block->range);
     mp_owners_cache(&heap->space, block,
-                    (stream ? stream->id : MP_NOBODY) | (block->stream & MP_SMALL_BIT));
+                    (stream ? stream->id : MP_NOBODY) | (block->owner & MP_SMALL_BIT));
 }
 
 /* The next three are for pinned memory. */
-static void prepare(const mp_block *block, const mp_demand *demand) {
-    if (demand->zeroed) memset(block->extent->address, 0, demand->size);
+static void clear(const mp_block *block, size_t size) {
+    memset(block->extent->address, 0, size);
 }
 
-static bool resize(mp_heap *heap, mp_extent *block, size_t size) {
-    return size <= mp_length(block->range) && size >= mp_length(block->range) / 2;
+static bool resize(mp_heap *heap, mp_extent *block, const mp_demand *demand) {
+    return demand->size <= mp_length(block->range) && demand->size >= mp_length(block->range) / 2;
 }
 
 static void copy(const mp_block *to, mp_extent *from, size_t size) {
@@ -184,7 +186,7 @@ static void trim(mp_heap *heap, bool addresses_too) {
     mp_device_heap_settle(heap);
     mp_pieces_release(&state->pieces, &heap->space, SIZE_MAX);
     mp_cuda_retry_postponed();
-    heap->peak_used = heap->used;
+    state->peak_used = heap->used;
     memset(state->heirs, 0, sizeof state->heirs);
 }
 
@@ -216,7 +218,7 @@ static void destroy(mp_heap *heap) {
 
 const mp_policy mp_device_policy = {.state_size = sizeof(device_heap),
                                     .take = take,
-                                    .prepare = prepare,
+                                    .clear = clear,
                                     .find = find,
                                     .give = give,
                                     .resize = resize,

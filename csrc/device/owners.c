@@ -14,7 +14,7 @@ mp_extent *mp_owners_fit(const mp_space *space, mp_shape shape) {
     for (; (bin = mp_size_index_next_filled(index, bin)) < MP_BINS; bin++) {
         int tries = 0;
         MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
-            if (!mp_is_open_to(extent, shape.stream)) continue;
+            if (!mp_is_open_to(extent, shape.owner)) continue;
             if (mp_place(shape, extent->range.start).end <= extent->range.end &&
                 !is_wasteful(space, extent,
                              shape.size + mp_excess(shape.alignment, MP_GRANULE / 4)))
@@ -52,12 +52,12 @@ void mp_owners_transfer(mp_space *space, unsigned kinds, uint64_t owner) {
     }
     for (mp_extent *next; moving; moving = next) {
         next = moving->address;
-        mp_owners_cache(space, moving, owner | (moving->stream & MP_SMALL_BIT));
+        mp_owners_cache(space, moving, owner | (moving->owner & MP_SMALL_BIT));
     }
 }
 
 static bool is_anyones_large(const mp_extent *extent) {
-    return mp_extent_is(extent, MP_CACHED) && extent->stream == MP_ANYONE;
+    return mp_extent_is(extent, MP_CACHED) && extent->owner == MP_ANYONE;
 }
 
 mp_extent *mp_owners_cache(mp_space *space, mp_extent *live, uint64_t tag) {
@@ -71,6 +71,6 @@ mp_extent *mp_owners_cache(mp_space *space, mp_extent *live, uint64_t tag) {
             mp_space_join(space, live);
         }
     }
-    live->stream = tag;
+    live->owner = tag;
     return mp_space_settle(space, live, MP_CACHED);
 }

@@ -10,7 +10,7 @@
 #define MP_SMALL_BIT ((uint64_t)1 << 63)
 
 static inline uint64_t mp_owner_of(const mp_extent *extent) {
-    return extent->stream & ~MP_SMALL_BIT;
+    return extent->owner & ~MP_SMALL_BIT;
 }
 
 static inline bool mp_is_ordinary_stream(uint64_t owner) {
@@ -21,14 +21,14 @@ static inline bool mp_is_ordinary_stream(uint64_t owner) {
  */
 static inline bool mp_is_open_to(const mp_extent *extent, uint64_t tag) {
     return mp_extent_is(extent, MP_CACHED) &&
-           (extent->stream == tag || extent->stream == (MP_ANYONE | (tag & MP_SMALL_BIT)));
+           (extent->owner == tag || extent->owner == (MP_ANYONE | (tag & MP_SMALL_BIT)));
 }
 
 #define MP_FOR_EACH_IN(extent, index)               \
     for (unsigned bin_ = 0; bin_ < MP_BINS; bin_++) \
         MP_FOR_EACH(mp_extent, extent, &(index)->bins[bin_], in_bin)
 
-/* A good fit among the extents that are open to `shape.stream`, or NULL. */
+/* A good fit among the extents that are open to `shape.owner`, or NULL. */
 mp_extent *mp_owners_fit(const mp_space *space, mp_shape shape);
 
 /* Kinds of owner, as bits of a set. */

@@ -1,7 +1,7 @@
 #include "device/pieces.h"
 
 #include "core/pool.h"
-#include "core/site.h"
+#include "core/room.h"
 
 /* Each piece costs three calls, and each end of a live block may hold on to one. */
 #define PIECE (20 * MP_MIB)
@@ -25,26 +25,26 @@ static uint64_t tag_for_new(uint64_t tag) {
 static mp_extent *add_segment(mp_space *space, mp_shape shape, size_t allowed, size_t *needed) {
     *needed = mp_round_up(shape.size + mp_excess(shape.alignment, MP_DEVICE_ALIGNMENT), MP_GRANULE);
     mp_extent *segment = *needed <= allowed ? mp_space_reserve(space, *needed) : NULL;
-    if (segment) segment = mp_owners_cache(space, segment, tag_for_new(shape.stream));
+    if (segment) segment = mp_owners_cache(space, segment, tag_for_new(shape.owner));
     return segment && mp_place(shape, segment->range.start).end <= segment->range.end ? segment
                                                                                       : NULL;
 }
 
-static mp_site site_in(mp_extent *vacant, mp_shape shape) {
-    uint64_t tag = tag_for_new(shape.stream);
+static mp_room room_in(mp_extent *vacant, mp_shape shape) {
+    uint64_t tag = tag_for_new(shape.owner);
     mp_range run = {
         mp_is_open_to(vacant->before, tag) ? vacant->before->range.start : vacant->range.start,
         mp_is_open_to(vacant->after, tag) ? vacant->after->range.end : vacant->range.end};
-    mp_site site = {vacant, mp_place(shape, run.start)};
-    return site.block.end <= run.end && mp_length(mp_fresh_part(site, MP_GRANULE)) ? site
-                                                                                   : (mp_site){0};
+    mp_room room = {vacant, mp_place(shape, run.start)};
+    return room.block.end <= run.end && mp_length(mp_fresh_part(room, MP_GRANULE)) ? room
+                                                                                   : (mp_room){0};
 }
 
 /* Addresses cost nothing, and blocks in one segment can always merge. */
 static mp_extent *reserve_addresses(mp_space *space, mp_shape shape) {
     size_t least = mp_round_up(shape.size + shape.alignment, MP_GRANULE);
-    size_t size = mp_round_up((shape.stream & MP_SMALL_BIT ? 2 : 4) * space->backend->memory_size,
-                              MP_GRANULE);
+    size_t size =
+        mp_round_up((shape.owner & MP_SMALL_BIT ? 2 : 4) * space->backend->memory_size, MP_GRANULE);
     for (;; size = mp_round_up(size / 4, MP_GRANULE)) {
         mp_extent *vacant = mp_space_reserve(space, mp_max(size, least));
         if (vacant || size <= least || mp_cuda_error() != MP_CUDA_ERROR_OUT_OF_MEMORY)
@@ -52,30 +52,30 @@ static mp_extent *reserve_addresses(mp_space *space, mp_shape shape) {
     }
 }
 
-static mp_site find_site(mp_pieces_held *held, mp_space *space, mp_shape shape) {
-    bool is_small = shape.stream & MP_SMALL_BIT;
-    mp_site best = {0};
+static mp_room find_room(mp_pieces_held *held, mp_space *space, mp_shape shape) {
+    bool is_small = shape.owner & MP_SMALL_BIT;
+    mp_room best = {0};
     size_t least_fresh = SIZE_MAX;
     MP_FOR_EACH_IN(vacant, &space->vacant) {
         if (is_small != !!mp_length(mp_overlap(vacant->range, held->small_segment))) continue;
-        mp_site site = site_in(vacant, shape);
-        size_t fresh = site.vacant ? mp_length(mp_fresh_part(site, MP_GRANULE)) : SIZE_MAX;
+        mp_room room = room_in(vacant, shape);
+        size_t fresh = room.vacant ? mp_length(mp_fresh_part(room, MP_GRANULE)) : SIZE_MAX;
         if (fresh < least_fresh) {
-            best = site;
+            best = room;
             least_fresh = fresh;
         }
     }
     mp_extent *segment = best.vacant ? NULL : reserve_addresses(space, shape);
     if (segment && is_small) held->small_segment = segment->range;
-    return segment ? site_in(segment, shape) : best;
+    return segment ? room_in(segment, shape) : best;
 }
 
 static mp_extent *map_under(mp_pieces_held *held, mp_space *space, mp_shape shape, size_t allowed,
                             size_t *needed) {
-    mp_site site = find_site(held, space, shape);
-    if (!site.vacant) return NULL;
-    mp_range fresh = mp_fresh_part(site, MP_GRANULE);
-    size_t piece = shape.stream & MP_SMALL_BIT      ? MP_GRANULE
+    mp_room room = find_room(held, space, shape);
+    if (!room.vacant) return NULL;
+    mp_range fresh = mp_fresh_part(room, MP_GRANULE);
+    size_t piece = shape.owner & MP_SMALL_BIT       ? MP_GRANULE
                    : mp_length(fresh) < HUGE_GROWTH ? PIECE
                                                     : 2 * PIECE;
     *needed = mp_length(fresh);
@@ -86,8 +86,8 @@ static mp_extent *map_under(mp_pieces_held *held, mp_space *space, mp_shape shap
     for (uintptr_t at = fresh.start; at < fresh.end; at += piece)
         ((mapping *)mp_table_insert(&held->mappings, sizeof(mapping), at))->size =
             mp_min(piece, fresh.end - at);
-    return mp_owners_cache(space, mp_space_carve(space, site.vacant, fresh),
-                           tag_for_new(shape.stream));
+    return mp_owners_cache(space, mp_space_carve(space, room.vacant, fresh),
+                           tag_for_new(shape.owner));
 }
 
 mp_extent *mp_pieces_grow(mp_pieces_held *held, mp_space *space, mp_shape shape, size_t allowed,

@@ -18,7 +18,7 @@ void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream 
 void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream) {
     mp_demand demand = {size, MP_DEVICE_ALIGNMENT, .must_not_wait = true, .stream = stream};
     if (size > MP_MAX_SIZE || !mp_try_lock(pool)) return NULL;
-    block taken = admits(pool, size) ? try_take(pool, &demand) : (block){0};
+    block taken = try_take(pool, &demand, size);
     if (taken.address) count_allocation(pool, &taken, false);
     mp_unlock(pool);
     if (taken.address) report_allocation(pool, taken.address, size);

@@ -1,43 +1,23 @@
-/* Resizing: in place if the neighbour is cached, then by the kernel's remapping, and only then by
- * copying. Live data is never moved in a way that could be half done. */
-#include <string.h>
+#include "host/growth.h"
 
-#include "core/site.h"
+#include "core/room.h"
+#include "host/advice.h"
 #include "host/host_heap.h"
+#include "host/loose.h"
+#include "host/notes.h"
+#include "host/pages.h"
+#include "host/place.h"
 #include "host/prefault.h"
-#include "host/probe.h"
+#include "host/retire.h"
+#include "host/wakeup.h"
 #include "os/bytes.h"
+#include "os/libc_heap.h"
+#include "os/os.h"
 #include "os/sanitizer.h"
 
 #define COPY_SLICE (2 * MP_GRANULE)
-
-static void finish(mp_heap *heap, mp_extent *block, size_t size, mp_range fresh) {
-    mp_host_heap *host = mp_host_of(heap);
-    mp_range added = {mp_bytes_of(block).end, (uintptr_t)block->address + size};
-    mp_revoke_canary(heap, block);
-    block->requested = size;
-    block->is_plain = false;
-    if (mp_length(fresh)) block->marks |= MP_MAY_BE_SPARSE;
-    mp_unpoison(added.start, mp_length(added));
-    /* malloc too extends a small block over its neighbour's warm pages. */
-    mp_range lazy = mp_has_own_pages(heap, size) ? mp_loans_lend(host, block, added, fresh, false)
-                                                 : (mp_range){0, 0};
-    if (mp_length(lazy) && !mp_os_free_lazily(lazy)) mp_os_discard(lazy);
-    if (mp_length(added) && mp_grant_canary(heap, block)) mp_set_canary(added);
-    mp_host_note_need(heap);
-}
-
-static void shrink(mp_heap *heap, mp_extent *block, uintptr_t end) {
-    mp_extent *tail = mp_space_split(&heap->space, block, end);
-    tail->stream = 0;
-    tail->is_sparse = tail->is_coarse = false;
-    tail->requested = tail->call_site = 0;
-    tail->spare = mp_min(block->spare, mp_length(tail->range));
-    block->spare -= tail->spare;
-    mp_poison(end, mp_length(tail->range));
-    mp_end_protection(heap, block, tail->range);
-    mp_host_retire(heap, tail, block, tail->range);
-}
+#define SMALLEST_HUGE \
+    (8 * MP_GRANULE) /* for a growing block, whose last huge page is mostly empty */
 
 static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fresh) {
     mp_range extra = {block->range.end, end};
@@ -45,39 +25,35 @@ static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fre
     if (mp_length(extra) <= mp_cached_length(next)) {
         mp_space_carve(&heap->space, next, extra);
     } else {
-        mp_site site = {mp_cached_length(next) ? next->after : next, extra};
-        if (!mp_extent_is(site.vacant, MP_VACANT) || end > mp_free_run(site.vacant).end)
+        mp_room room = {mp_cached_length(next) ? next->after : next, extra};
+        if (!mp_extent_is(room.vacant, MP_VACANT) || end > mp_free_run(room.vacant).end)
             return false;
-        mp_range needed = mp_fresh_part(site, heap->space.backend->page_size);
-        if (!mp_host_commit(heap, site.vacant, needed)) return false;
-        mp_occupy(&heap->space, site, *fresh = needed, 0);
+        mp_range needed = mp_fresh_part(room, heap->space.backend->page_size);
+        if (!mp_pages_open(room.vacant, needed)) return false;
+        mp_occupy(&heap->space, room, needed, 0);
+        *fresh = needed;
     }
-    mp_space_join(&heap->space, block);
-    heap->used += mp_length(extra);
+    mp_heap_extend(heap, block);
     return true;
 }
 
-static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fresh) {
-    mp_host_heap *host = mp_host_of(heap);
+static bool remap(mp_heap *heap, mp_extent *block, size_t length, bool huge, mp_range *fresh) {
     mp_range old = block->range;
     size_t offset = (uintptr_t)block->address - old.start;
-    if (!mp_is_whole_segment(block) && !mp_may_add_segment(heap)) return false;
+    if (!mp_is_whole_segment(block) && !mp_addresses_allow_segment(heap)) return false;
     mp_prefault_cancel(old);
     /* Uniform advice lets the kernel merge the block's mappings. */
-    bool huge = mp_paging_suits_growth(&host->paging, length);
-    if (huge || !mp_is_whole_segment(block)) mp_paging_set(old, huge);
-    /* The old addresses may be malloc's the moment that they are unmapped. */
-    mp_page_map_set(block->address, 0, NULL);
+    mp_advise(old, huge);
+    /* The old addresses may be malloc's the moment that they are unmapped.  */
+    mp_page_map_clear(old);
     mp_unpoison(old.start, mp_length(old));
     uintptr_t start = mp_os_remap(old, length);
     if (start) {
-        mp_space_relocate(&heap->space, block, mp_range_at(start, length));
-        heap->used += length - mp_length(old);
+        mp_heap_relocate(heap, block, mp_range_at(start, length));
         block->address = (char *)start + offset;
-        block->marks |= MP_MALLOC_WOULD_MAP;
         *fresh = (mp_range){start + mp_length(old), start + length};
     }
-    mp_page_map_set(block->address, (uintptr_t)block, &host->spare_leaf);
+    mp_page_map_set(block->address, (uintptr_t)block, &mp_host_of(heap)->spare_leaf);
     return start;
 }
 
@@ -86,40 +62,57 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, mp_range *fres
  * heap stay in ours. */
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
     mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
-    bool is_rare = 2 * length >= 3 * mp_length(block->range) || !(block->marks & MP_COPIED_TO_GROW);
-    bool stays_in_heap = MP_OS_LINUX && mp_fits_mallocs_heap(heap, length);
+    bool is_rare =
+        2 * length >= 3 * mp_length(block->range) || !mp_notes_of(block)->is_copy_for_growth;
+    bool stays_in_heap = MP_OS_LINUX && !mp_libc_might_map(length);
     return is_rare && (stays_in_heap || mp_size_index_fit(&heap->space.cached, shape));
 }
 
-bool mp_host_resize(mp_heap *heap, mp_extent *block, size_t size) {
+static bool grow(mp_heap *heap, mp_extent *block, uintptr_t end, bool on_credit) {
+    size_t length = end - block->range.start;
+    mp_range fresh = {0, 0};
+    bool has_own_pages = mp_notes_of(block)->has_own_pages;
+    bool has_neighbour = end - block->range.end <= mp_cached_length(block->after);
+    bool is_grown;
+    if (!has_own_pages || (on_credit && has_neighbour)) {
+        is_grown = on_credit && extend(heap, block, end, &fresh);
+    } else if (on_credit && is_better_copied(heap, block, length)) {
+        is_grown = false;
+    } else {
+        /* Extending into vacant pages could make two mappings of a block, and a later copy of it.
+         */
+        bool huge = on_credit && length >= SMALLEST_HUGE && mp_has_huge_granules();
+        is_grown = remap(heap, block, length, huge, &fresh) || extend(heap, block, end, &fresh);
+    }
+    if (!is_grown) return false;
+    mp_cache_keep_to_peak(heap, block, fresh, false);
+    if (mp_length(fresh)) mp_wakeup_note_growth(mp_heap_committed(heap), false);
+    return true;
+}
+
+bool mp_host_resize(mp_heap *heap, mp_extent *block, const mp_demand *demand) {
+    if (block->is_loose) return mp_loose_resize(heap, block, demand->size);
     mp_host_heap *host = mp_host_of(heap);
     const mp_backend *backend = heap->space.backend;
-    bool has_own_pages = mp_has_own_pages(heap, block->requested);
-    mp_thin_forget(heap, block);
-    if (size <= MP_MAP_UNIT || (!has_own_pages && mp_has_own_pages(heap, size)) ||
+    size_t size = demand->size;
+    bool has_own_pages = mp_notes_of(block)->has_own_pages;
+    if (size <= MP_MAP_UNIT || (!has_own_pages && mp_needs_own_pages(heap, size)) ||
         (size > backend->memory_size && !mp_os_would_grant(size)) ||
         !mp_space_prepare(&heap->space) || !mp_page_map_prepare(&host->spare_leaf))
         return false;
     uintptr_t end = mp_round_up((uintptr_t)block->address + size,
                                 has_own_pages ? backend->page_size : MP_ALIGNMENT);
-    size_t length = end - block->range.start;
-    mp_range fresh = {0, 0};
-    mp_loans_end(host, block);
-    mp_paging_drop_sample(&host->paging, block);
+    block->is_plain = false;
+    mp_cache_forget_block(heap, block);
     if (size < block->requested) {
         mp_poison((char *)block->address + size, block->requested - size);
-        if (end < block->range.end) shrink(heap, block, end);
+        bool is_sparse = mp_credit_shrink(&host->credit, block, size);
+        if (end < block->range.end) mp_host_give_tail(heap, block, end, is_sparse);
     } else if (end > block->range.end) {
-        /* Extending into vacant pages could make two mappings of a block, and a later copy of it.
-         */
-        bool is_warm = end - block->range.end <= mp_cached_length(block->after);
-        bool remaps = has_own_pages && !is_warm && !is_better_copied(heap, block, length);
-        if (!(remaps && remap(heap, block, length, &fresh)) &&
-            !((is_warm || !has_own_pages || remaps) && extend(heap, block, end, &fresh)))
-            return false;
-        if (mp_length(fresh)) mp_host_keep_to_peak(heap, fresh, false);
+        mp_grant grant = mp_credit_ask_to_grow(&host->credit, block, demand, heap->used);
+        if (!grow(heap, block, end, grant.kind == MP_ON_CREDIT)) return false;
+        mp_credit_charge(&host->credit, grant, block, size);
     }
-    finish(heap, block, size, fresh);
     return true;
 }
 
@@ -133,7 +126,6 @@ void mp_host_copy(const mp_block *to, mp_extent *from, size_t size) {
         memcpy(target, source, size);
         return;
     }
-    target[size - 1] = source[size - 1]; /* over any canary */
     for (size_t done = 0, end; done < size; done = end) {
         end = mp_min(mp_round_down((uintptr_t)source + done + COPY_SLICE, MP_GRANULE) -
                          (uintptr_t)source,

@@ -1,4 +1,5 @@
-/* Ordinary memory, which the kernel provides page by page as it is touched. */
+/* Ordinary memory, which the kernel provides page by page as it is touched. docs/architecture.md
+ * tells how the files here fit together. */
 #ifndef MP_HOST_H
 #define MP_HOST_H
 
@@ -14,11 +15,19 @@ typedef enum {
 } mp_huge_pages;
 
 void mp_host_set_huge_pages(mp_huge_pages mode);
-mp_huge_pages mp_host_huge_pages(void);
 
-/* An interpreter's calls all come from the same C code, so it supplies a hash of its own place.
- * That is read under a pool's lock, on any thread. */
-void mp_host_set_call_site_reader(uint64_t (*reader)(void));
-uint64_t mp_host_call_site(void);
+/* An interpreter's calls all come from the same C code, so it supplies a hash of its own stack.
+ * That is read inside malloc, on any thread. NULL withdraws it. */
+void mp_host_set_stack_reader(uint64_t (*reader)(void));
+
+/* Starting a thread takes the loader's locks, which malloc's caller may be keeping others from. So
+ * when malloc wants the janitor it calls `messenger`, which must not wait. The interpreter is then
+ * to call mp_host_start_janitor from a place that is safe. NULL withdraws it. */
+void mp_host_set_messenger(void (*messenger)(void));
+/* Does nothing unless the janitor is wanted. */
+void mp_host_start_janitor(void);
+
+/* Tells the janitor that some allocator has dealt in about this many bytes. Safe inside malloc. */
+void mp_host_note_traffic(size_t bytes);
 
 #endif

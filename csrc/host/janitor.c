@@ -3,166 +3,116 @@
 #include "core/thread_cache.h"
 #include "host/host_heap.h"
 #include "host/prefault.h"
+#include "host/wakeup.h"
+#include "os/libc_heap.h"
 #include "os/os.h"
 
-/* Memory goes back at the second sweep after its last use, and a small block at the third. */
-#define SWEEP_NS 1500000000L
-#define TICK_NS 25000000L
-#define HASTY_NS 1000000L
+#define SWEEP_NS 1500000000L /* memory goes back at the second sweep after its last use */
+#define TICK_NS 25000000L    /* between looks at the process's other memory */
 /* The janitor holds no lock for much longer than a stint, and then rests so that others get it. */
 #define STINT_NS 1000000L
 #define REST_NS 100000L
-#define PRESSURE_MARGIN (4 * MP_MIB)
-#define MOST_GROWTH (24 * MP_MIB) /* that small blocks can fault in during a tick */
-/* A thread makes malloc take locks, so a program with no arrays and few blocks goes without. */
-#define MOST_UNWATCHED (4 * MP_MIB)
 
-enum { LOAN_TICKS = 10 };
+/* Trimming malloc's heaps takes no more than this share of the time. */
+enum { TIME_PER_TRIM = 50 };
 
-void mp_host_tend(mp_pool *pool, mp_occasion occasion) {
-    mp_heap *heap = &pool->heap;
-    mp_host_heap *host = mp_host_of(heap);
-    mp_lock(pool);
-    bool may_start_threads = occasion != MP_NATIVE_FREE;
-    bool wants_janitor = occasion == MP_ARRAY_CALL || mp_heap_committed(heap) > MOST_UNWATCHED;
-    bool calls_janitor = may_start_threads && wants_janitor && (!host->watched || host->looks_owed);
-    bool calls_prefault = may_start_threads && host->has_prefault_job;
-    size_t size_to_show = host->size_to_show_malloc;
-    host->size_to_show_malloc = 0;
-    host->has_prefault_job &= !calls_prefault;
-    host->watched |= calls_janitor;
-    heap->needs_tending = !host->watched || host->has_prefault_job;
-    if (!host->watched) mp_host_release(heap, mp_excess(mp_heap_cached(heap), MOST_UNWATCHED));
-    mp_unlock(pool);
-
-    if (size_to_show) mp_os_show_malloc(size_to_show);
-    if (calls_prefault) mp_service_call(&mp_prefault_service);
-    if (!calls_janitor || mp_service_call(&mp_janitor)) return;
-    mp_lock(pool);
-    host->watched = false;
-    heap->needs_tending = true;
-    mp_unlock(pool);
-}
-
-/* Returns by how much the memory that is not this pool's has passed its highest. */
-static size_t note_other_memory(mp_pool *pool, size_t resident) {
-    mp_host_heap *host = mp_host_of(&pool->heap);
-    size_t others = mp_excess(resident + host->spare, mp_pool_held_bytes(pool));
-    size_t before = host->resident_need ? host->most_others : others;
-    host->most_others = mp_max(others, before);
-    return mp_min(host->most_others - before, MOST_GROWTH);
-}
-
-/* The rule of the peak, for the whole process: when other memory grows, free pages make way, and
- * the cache for as much again by the next tick. */
-static void relieve_pressure(mp_pool *pool, size_t resident) {
-    mp_heap *heap = &pool->heap;
-    mp_host_heap *host = mp_host_of(heap);
-    size_t growth = note_other_memory(pool, resident);
-    size_t need = mp_excess(resident + mp_excess(host->recent_peak, mp_host_needed(heap)),
-                            mp_heap_cached(heap));
-    host->resident_need = mp_max(host->resident_need, need);
-    host->recent_peak = mp_host_needed(heap);
-    size_t surplus =
-        mp_excess(resident + growth, host->resident_need + mp_host_margin(heap) + PRESSURE_MARGIN);
-    host->to_release = mp_max(host->to_release, surplus);
-    /* Other memory has taken that share of the peak, and is to make way if the pool needs it again.
-     */
-    if (surplus)
-        host->peak =
-            mp_min(host->peak, mp_host_needed(heap) + mp_excess(mp_heap_cached(heap), surplus));
-    mp_shed_slabs(pool, growth);
-}
-
-static void sweep(mp_pool *pool) {
-    mp_heap *heap = &pool->heap;
-    mp_host_heap *host = mp_host_of(heap);
-    mp_thread_caches_flush(pool);
-    mp_thin_release(heap, false);
-    pool->slabs.epoch++;
-    size_t cached = mp_heap_cached(heap), idle = mp_min(host->least_cached, cached);
-    /* A busy pool keeps its margin, which it would only fault in again. */
-    if (idle < cached) idle = mp_excess(idle, mp_host_allowance(heap));
-    if (idle) {
-        mp_host_forget_peak(heap);
-        host->peak -= idle;
-        host->resident_need = 0;
-        host->to_release = idle;
-    } else if (!cached) {
-        mp_host_forget_peak(heap);
-    }
-    host->least_cached = cached;
-    /* They may keep malloc's heap from shrinking. */
-    if (!host->placeholders.is_recent) mp_placeholders_drop(&host->placeholders);
-    host->placeholders.is_recent = false;
-    /* With the shards closed, any call from now on comes by the lock, and is noticed. */
-    host->watched = pool->called || pool->slabs.by_age.first || heap->space.by_age.first ||
-                    host->loans.secured_count || host->placeholders.first || heap->set_aside;
-    heap->needs_tending |= !host->watched;
-    pool->called = false;
-}
-
-/* One step of what is owed. Returns whether there was any. */
-static bool release_some(mp_pool *pool) {
-    mp_host_heap *host = mp_host_of(&pool->heap);
-    if (!host->to_release)
-        return mp_slabs_shed_oldest(&pool->slabs, &pool->heap, pool->slabs.epoch - 1);
-    size_t released = mp_host_release(&pool->heap, mp_min(host->to_release, MP_GRANULE));
-    host->to_release = released ? mp_excess(host->to_release, released) : 0;
-    return true;
-}
-
+/* One visit to every host pool. */
 typedef struct {
-    bool is_tick, is_sweep;
-    bool any_watched, any_owing, is_hasty;
-    mp_recall recall;
+    bool is_tick, is_sweep, is_quiet;
+    size_t most_committed; /* by any pool */
+    bool has_more_to_release;
 } round_of_pools;
 
-static void visit(mp_pool *pool, round_of_pools *round) {
+static void tick(mp_pool *pool) {
     mp_heap *heap = &pool->heap;
-    mp_host_heap *host = mp_host_of(heap);
-    if (round->is_tick) {
-        host->loans.now++;
-        mp_host_follow_address_limit(heap);
-        if (round->is_sweep) sweep(pool);
-        if (mp_heap_cached(heap) + mp_slabs_cached(&pool->slabs) > PRESSURE_MARGIN)
-            relieve_pressure(pool, mp_os_anonymous_bytes());
+    mp_addresses_read_limit(heap);
+    mp_addresses_tidy(heap);
+    mp_thread_caches_recall_large(pool);
+    if (mp_heap_cached(heap) + mp_slabs_cached(&pool->slabs) <= MP_LEAST_MARGIN) return;
+    size_t growth = mp_cache_make_way(heap, mp_os_anonymous_bytes());
+    mp_slabs_make_way(&pool->slabs, heap, growth);
+}
+
+static void sweep(mp_pool *pool, bool is_quiet) {
+    mp_heap *heap = &pool->heap;
+    mp_thread_caches_flush(pool);
+    mp_slabs_age(&pool->slabs);
+    mp_cache_sweep(heap, is_quiet);
+    mp_addresses_release(heap, false);
+    if (is_quiet) mp_credit_lapse(&mp_host_of(heap)->credit);
+}
+
+/* Returns whether there was anything to release. An emptied slab adds to the cache. */
+static bool release_some(mp_pool *pool, bool is_quiet) {
+    mp_heap *heap = &pool->heap;
+    if (mp_slabs_shed_oldest(&pool->slabs, heap, is_quiet ? UINT32_MAX : pool->slabs.epoch - 1)) {
+        if (is_quiet) mp_cache_sweep(heap, true);
+        return true;
     }
-    if (round->is_tick || host->looks_owed) mp_thin_note_pages(heap);
-    round->is_hasty |= host->looks_owed && --host->looks_owed;
-    bool is_owing = true;
-    for (int64_t end = mp_os_now_ns() + STINT_NS; is_owing && mp_os_now_ns() < end;)
-        is_owing =
-            release_some(pool) ||
-            (!round->recall.count && mp_loans_recall(host, LOAN_TICKS, SIZE_MAX, &round->recall));
-    round->any_owing |= is_owing || round->recall.count;
+    return mp_cache_release_some(heap);
+}
+
+static void visit(mp_pool *pool, round_of_pools *round) {
+    if (round->is_sweep) sweep(pool, round->is_quiet);
+    if (round->is_tick) tick(pool);
+    bool has_more = true;
+    for (int64_t end = mp_os_now_ns() + STINT_NS; has_more && mp_os_now_ns() < end;)
+        has_more = release_some(pool, round->is_quiet);
+    round->has_more_to_release |= has_more;
+    round->most_committed = mp_max(round->most_committed, mp_heap_committed(&pool->heap));
 }
 
 static void visit_pools(round_of_pools *round) {
+    round->most_committed = 0;
+    round->has_more_to_release = false;
     pthread_mutex_lock(&mp_registry_lock);
     MP_FOR_EACH_POOL(pool) {
         if (!pool->heap.policy->is_local) continue;
         mp_lock(pool);
-        if (mp_host_of(&pool->heap)->watched) visit(pool, round);
-        round->any_watched |= mp_host_of(&pool->heap)->watched;
+        visit(pool, round);
         mp_unlock(pool);
     }
     pthread_mutex_unlock(&mp_registry_lock);
-    mp_loans_reclaim(&round->recall);
 }
 
-static void work(void) {
-    int64_t now = mp_os_now_ns(), next_tick = now + TICK_NS, next_sweep = now + SWEEP_NS;
-    for (int64_t nap = TICK_NS; mp_service_sleep(&mp_janitor, nap);) {
-        now = mp_os_now_ns();
-        round_of_pools round = {.is_tick = now >= next_tick,
-                                .is_sweep = now >= next_tick && now >= next_sweep};
+/* Under stock, a growing program would have reused what malloc has free. Returns when the next trim
+ * may be. */
+static int64_t trim_malloc(void) {
+    int64_t start = mp_os_now_ns();
+    mp_libc_trim();
+    return start + (mp_os_now_ns() - start) * TIME_PER_TRIM;
+}
+
+static int64_t earlier(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+void mp_janitor_work(void) {
+    mp_step_inside(); /* so that our own malloc_trim leaves the pools alone */
+    int64_t next_tick = mp_os_now_ns(), next_sweep = next_tick + SWEEP_NS, next_trim = 0;
+    size_t mark = 0;
+    round_of_pools round = {0};
+    for (int64_t nap = 0; mp_wakeup_sleep(nap);) {
+        nap = mp_prefault_step();
+        int64_t now = mp_os_now_ns();
+        bool trims = mp_wakeup_has_passed_mark() && now >= next_trim;
+        round.is_sweep = now >= next_sweep;
+        round.is_tick = now >= next_tick;
+        if (round.is_sweep) {
+            round.is_quiet = !mp_wakeup_take_activity();
+            next_sweep = now + SWEEP_NS;
+        }
         if (round.is_tick) next_tick = now + TICK_NS;
-        if (round.is_sweep) next_sweep = now + SWEEP_NS;
-        visit_pools(&round);
-        if (!round.any_watched) return;
-        nap = round.any_owing ? REST_NS : round.is_hasty ? HASTY_NS : next_tick - now;
+        if (round.is_tick || round.is_sweep || round.has_more_to_release || trims)
+            visit_pools(&round);
+        if (trims || (round.most_committed < mark && !mp_wakeup_has_passed_mark())) {
+            mark = round.most_committed;
+            mp_wakeup_set_mark(mark);
+        }
+        if (trims) next_trim = trim_malloc();
+        if (round.is_quiet && !round.has_more_to_release) break;
+        if (round.has_more_to_release) nap = earlier(nap, REST_NS);
+        nap = earlier(nap, earlier(next_tick, next_sweep) - now);
     }
+    mp_step_outside();
 }
-
-mp_service mp_janitor = {.name = "mempool", .work = work};

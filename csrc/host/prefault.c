@@ -1,13 +1,13 @@
 #include "host/prefault.h"
 
-#include "core/backend.h"
-#include "host/paging.h"
+#include <pthread.h>
+
+#include "host/advice.h"
 #include "os/os.h"
 
 #define SHORTEST_NAP_NS 50000L
 #define LONGEST_NAP_NS 2000000L
 #define PATIENCE_NS 100000000L /* a slower writer loses next to nothing to faults */
-#define LINGER_NS 500000000L
 #define REST_NS 5000000L
 
 enum {
@@ -19,14 +19,10 @@ enum {
 typedef struct {
     mp_range granules; /* empty if there is no job */
     bool downward;     /* as memmove often goes */
-    bool is_huge, is_eager, may_choose, has_second_core;
+    bool is_eager, may_turn_huge, has_second_core;
     size_t watched; /* the granule that the program should write next, counted from its start */
     int64_t progressed_at;
 } job;
-
-static void work(void);
-
-mp_service mp_prefault_service = {.name = "mempool-faults", .work = work};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static job jobs[MOST_JOBS];
@@ -35,9 +31,14 @@ static pthread_mutex_t busy; /* not a condition, since malloc must be no cancell
 static unsigned distrust, offers_to_decline;
 static int64_t resting_until;
 
-static uintptr_t granule(const job *followed, size_t number) {
-    return followed->downward ? followed->granules.end - (number + 1) * MP_GRANULE
-                              : followed->granules.start + number * MP_GRANULE;
+/* The granules from `first` up to `end`, in the order that the program writes them. */
+static mp_range granules_of(const job *followed, size_t first, size_t end) {
+    mp_range all = followed->granules;
+    mp_range part =
+        followed->downward
+            ? (mp_range){mp_excess(all.end, end * MP_GRANULE), all.end - first * MP_GRANULE}
+            : (mp_range){all.start + first * MP_GRANULE, all.start + end * MP_GRANULE};
+    return mp_overlap(part, all);
 }
 
 /* If memory was wasted, offers are declined for ever longer, so that thousands of half-written
@@ -52,72 +53,61 @@ static void abandon(job *followed) {
     *followed = (job){0};
 }
 
-static void fault_in(uintptr_t target, bool is_huge) {
-    in_hand = mp_range_at(target, MP_GRANULE);
+static void fault_in(mp_range granule) {
+    in_hand = granule;
     pthread_mutex_lock(&busy);
     pthread_mutex_unlock(&lock);
-    /* If we are late, the pages may be another block's by now, and faulting them would undo its
-     * loan. */
-    if (!mp_os_is_all_written(in_hand)) (is_huge ? mp_time_huge_fault : mp_os_fault_in)(in_hand);
+    mp_os_fault_in(granule);
     pthread_mutex_unlock(&busy);
     pthread_mutex_lock(&lock);
     in_hand = (mp_range){0, 0};
 }
 
-/* The granules that the program has yet to come to. */
-static mp_range remainder_of(const job *followed) {
-    mp_range granules = followed->granules;
-    size_t passed = followed->watched * MP_GRANULE;
-    return followed->downward ? (mp_range){granules.start, granules.end - passed}
-                              : (mp_range){granules.start + passed, granules.end};
-}
-
 /* Returns whether there may be more to do at once. */
 static bool follow(job *followed) {
     if (followed->is_eager) {
-        fault_in(followed->granules.end -= MP_GRANULE, followed->is_huge);
+        followed->granules.end -= MP_GRANULE;
+        fault_in(mp_range_at(followed->granules.end, MP_GRANULE));
         return true;
     }
-    if (!followed->watched) followed->downward = !followed->downward;
-    if (!mp_os_is_all_written(mp_range_at(granule(followed, followed->watched), MP_GRANULE))) {
+    size_t watched = followed->watched, count = mp_length(followed->granules) / MP_GRANULE;
+    if (!watched) followed->downward = !followed->downward;
+    if (mp_os_written_bytes(granules_of(followed, watched, watched + 1), false) < MP_GRANULE) {
         if (mp_os_now_ns() - followed->progressed_at > PATIENCE_NS) abandon(followed);
         return false;
     }
     followed->progressed_at = mp_os_now_ns();
-    if (followed->may_choose && followed->is_huge == mp_huge_pages_are_slow())
-        mp_paging_set(remainder_of(followed), followed->is_huge = !followed->is_huge);
-    if (!followed->watched) { /* One granule proves too little for faulting. */
+    if (followed->may_turn_huge)
+        mp_advise(granules_of(followed, watched, 2 * watched + LEAD + 2), true);
+    if (!watched) { /* One granule proves too little for faulting. */
         followed->watched = 1;
         return true;
     }
-    size_t count = mp_length(followed->granules) / MP_GRANULE, ahead = followed->watched + LEAD;
-    uintptr_t target = granule(followed, ahead);
-    bool is_huge = followed->is_huge, helps = followed->has_second_core;
+    mp_range target = granules_of(followed, watched + LEAD, watched + LEAD + 1);
+    bool helps = followed->has_second_core && watched + LEAD + 1 < count;
     /* A job is followed to its end, which alone shows that nothing was wasted. */
-    if ((followed->watched += 2) >= count) {
+    followed->watched += 2;
+    if (followed->watched >= count) {
         distrust -= distrust > 0;
         *followed = (job){0};
     }
-    if (helps && ahead + 1 < count) fault_in(target, is_huge);
+    if (helps) fault_in(target);
     return true;
 }
 
-static void work(void) {
-    for (int64_t nap = SHORTEST_NAP_NS, idle_since = 0;;) {
-        bool progressed = false, any = false;
-        pthread_mutex_lock(&lock);
-        for (job *each = jobs; each < jobs + MOST_JOBS; each++) {
-            if (mp_length(each->granules)) progressed |= follow(each);
-            any |= mp_length(each->granules) > 0;
-        }
-        pthread_mutex_unlock(&lock);
-        int64_t now = mp_os_now_ns();
-        if (any || !idle_since) idle_since = now;
-        if (now - idle_since >= LINGER_NS) return;
-        nap = progressed || !any ? SHORTEST_NAP_NS
-                                 : (int64_t)mp_min((size_t)(nap + nap / 4), LONGEST_NAP_NS);
-        if (!mp_service_sleep(&mp_prefault_service, progressed ? 0 : any ? nap : LINGER_NS)) return;
+int64_t mp_prefault_step(void) {
+    int64_t nap = INT64_MAX;
+    pthread_mutex_lock(&lock);
+    for (job *each = jobs; each < jobs + MOST_JOBS; each++) {
+        if (!mp_length(each->granules)) continue;
+        if (follow(each)) nap = 0;
+        if (!mp_length(each->granules)) continue;
+        /* The longer a writer has kept us waiting, the less often we look. */
+        size_t wait = SHORTEST_NAP_NS + (size_t)(mp_os_now_ns() - each->progressed_at) / 4;
+        nap = (int64_t)mp_min((size_t)nap, mp_min(wait, LONGEST_NAP_NS));
     }
+    pthread_mutex_unlock(&lock);
+    return nap;
 }
 
 void mp_prefault_reset(void) {
@@ -126,7 +116,6 @@ void mp_prefault_reset(void) {
     in_hand = (mp_range){0, 0};
     for (job *each = jobs; each < jobs + MOST_JOBS; each++)
         *each = (job){0};
-    mp_service_reset(&mp_prefault_service);
 }
 
 static void add(job new_job) {
@@ -139,24 +128,26 @@ static void add(job new_job) {
     stalest->progressed_at = mp_os_now_ns();
 }
 
-bool mp_prefault_eagerly(mp_range granules, bool is_huge) {
+bool mp_prefault_eagerly(mp_range granules) {
     if (!mp_length(granules) || !mp_os_has_second_core_nearby()) return false;
     pthread_mutex_lock(&lock);
-    add((job){granules, .is_huge = is_huge, .is_eager = true});
+    add((job){granules, .is_eager = true});
     pthread_mutex_unlock(&lock);
     return true;
 }
 
-bool mp_prefault_offer(mp_range fresh, bool is_huge, bool may_choose) {
-    mp_range granules = mp_inner(fresh, MP_GRANULE);
-    if (mp_length(granules) / MP_GRANULE <= 2 + LEAD) return false;
-    bool has_second_core = mp_os_has_second_core_nearby(), accepted = false;
+bool mp_prefault_offer(mp_range fresh, bool may_turn_huge) {
+    job offered = {mp_inner(fresh, MP_GRANULE),
+                   .may_turn_huge = may_turn_huge && mp_has_huge_granules()};
+    if (!MP_OS_LINUX || mp_length(offered.granules) / MP_GRANULE <= 2 + LEAD) return false;
+    offered.has_second_core = mp_os_has_second_core_nearby();
+    bool accepted = false;
     pthread_mutex_lock(&lock);
     if (offers_to_decline) {
         offers_to_decline--;
-    } else if (mp_os_now_ns() >= resting_until && (has_second_core || (may_choose && !is_huge))) {
-        add((job){granules, .is_huge = is_huge, .may_choose = may_choose,
-                  .has_second_core = has_second_core});
+    } else if (mp_os_now_ns() >= resting_until &&
+               (offered.has_second_core || offered.may_turn_huge)) {
+        add(offered);
         accepted = true;
     }
     pthread_mutex_unlock(&lock);

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#define CALLER __builtin_return_address(0)
 #define EXPORTED __attribute__((visibility("default")))
 
 /* The loader tells its caller by the return address, so these must end in a jump. */
@@ -33,7 +34,7 @@ typedef void *(*symbol_finder)(void *handle, const char *name);
 static _Atomic(const mp_malloc_server *) server;
 static _Atomic(mp_map_leaf *) page_map;
 static atomic_size_t threshold = SIZE_MAX;
-static atomic_bool has_deep_binding, next_knows_sizes;
+static atomic_bool has_deep_binding, is_tuned, next_knows_sizes;
 
 /* ---- The next allocator ---- */
 
@@ -97,34 +98,39 @@ static MP_ALWAYS_INLINE bool is_served(const void *block) {
     return root && mp_page_map_get(root, block);
 }
 
-static void *serve(size_t size, size_t alignment, bool zeroed) {
+static MP_ALWAYS_INLINE void *serve(size_t size, size_t alignment, bool zeroed,
+                                    const void *caller) {
     const mp_malloc_server *to = server;
     bool is_power_of_two = alignment && !(alignment & (alignment - 1));
-    return to && is_large(size) && is_power_of_two ? to->allocate(size, alignment, zeroed) : NULL;
+    return to && is_large(size) && is_power_of_two
+               ? to->allocate(to->pool, size, alignment, zeroed, caller)
+               : NULL;
 }
 
-static MP_NEVER_INLINE void *malloc_large(size_t size) {
-    void *block = serve(size, 1, false);
+static MP_NEVER_INLINE void *malloc_large(size_t size, const void *caller) {
+    void *block = serve(size, 1, false, caller);
     return block ? block : PASS(malloc)(size);
 }
 
 EXPORTED void *malloc(size_t size) {
-    return is_large(size) ? malloc_large(size) : PASS(malloc)(size);
+    return is_large(size) ? malloc_large(size, CALLER) : PASS(malloc)(size);
 }
 
 EXPORTED void *calloc(size_t count, size_t size) {
     size_t total;
     void *block = !__builtin_mul_overflow(count, size, &total) && is_large(total)
-                      ? serve(total, 1, true)
+                      ? serve(total, 1, true, CALLER)
                       : NULL;
     return block ? block : PASS(calloc)(count, size);
 }
 
 static MP_ALWAYS_INLINE void release(void *block) {
-    if (MP_LIKELY(!is_served(block)))
+    if (MP_LIKELY(!is_served(block))) {
         PASS(free)(block);
-    else
-        server->release(block);
+    } else {
+        const mp_malloc_server *to = server;
+        to->release(to->pool, block);
+    }
 }
 
 EXPORTED void free(void *block) {
@@ -137,28 +143,30 @@ static void *move(void *to, void *from, size_t kept) {
     return to;
 }
 
-static MP_NEVER_INLINE void *realloc_served(void *block, size_t size) {
+static MP_NEVER_INLINE void *realloc_served(void *block, size_t size, const void *caller) {
     if (!size) {
         release(block);
         return NULL;
     }
     /* Half, so that a block near the threshold is not handed back and forth. */
-    if (size >= server->threshold / 2 && server->resize(&block, size)) return block;
+    if (size >= server->threshold / 2 && server->resize(server->pool, &block, size, caller))
+        return block;
     void *moved = PASS(malloc)(size);
     return moved ? move(moved, block, mp_min(size, server->size_of(block))) : NULL;
 }
 
 /* A block that was large before the pool came stays where the kernel can remap it. */
-static MP_NEVER_INLINE void *realloc_to_large(void *block, size_t size) {
+static MP_NEVER_INLINE void *realloc_to_large(void *block, size_t size, const void *caller) {
     size_t old_size = block && next_knows_sizes ? PASS(malloc_usable_size)(block) : 0;
-    void *moved = (old_size || !block) && !is_large(old_size / 2) ? serve(size, 1, false) : NULL;
+    void *moved =
+        (old_size || !block) && !is_large(old_size / 2) ? serve(size, 1, false, caller) : NULL;
     if (!moved) return PASS(realloc)(block, size);
     return block ? move(moved, block, mp_min(size, old_size)) : moved;
 }
 
 EXPORTED void *realloc(void *block, size_t size) {
-    if (is_served(block)) return realloc_served(block, size);
-    return is_large(size) ? realloc_to_large(block, size) : PASS(realloc)(block, size);
+    if (is_served(block)) return realloc_served(block, size, CALLER);
+    return is_large(size) ? realloc_to_large(block, size, CALLER) : PASS(realloc)(block, size);
 }
 
 /* These three go to the process's first `realloc` and `free`, as the C library's do: a program may
@@ -184,17 +192,17 @@ EXPORTED void free_aligned_sized(void *block, size_t alignment, size_t size) {
 }
 
 EXPORTED void *memalign(size_t alignment, size_t size) {
-    void *block = serve(size, alignment, false);
+    void *block = serve(size, alignment, false, CALLER);
     return block ? block : PASS(memalign)(alignment, size);
 }
 
 EXPORTED void *aligned_alloc(size_t alignment, size_t size) {
-    void *block = serve(size, alignment, false);
+    void *block = serve(size, alignment, false, CALLER);
     return block ? block : PASS(aligned_alloc)(alignment, size);
 }
 
 EXPORTED int posix_memalign(void **result, size_t alignment, size_t size) {
-    void *block = alignment >= sizeof(void *) ? serve(size, alignment, false) : NULL;
+    void *block = alignment >= sizeof(void *) ? serve(size, alignment, false, CALLER) : NULL;
     if (!block) return PASS(posix_memalign)(result, alignment, size);
     *result = block;
     return 0;
@@ -206,9 +214,22 @@ EXPORTED size_t malloc_usable_size(void *block) {
 
 EXPORTED int malloc_trim(size_t pad) {
     const mp_malloc_server *to = server;
-    if (to) to->trim();
+    if (to) to->trim(to->pool);
     return PASS(malloc_trim)(pad) || to;
 }
+
+#ifdef __GLIBC__
+NEXT(int, mallopt, (int option, int value), (option, value), 0)
+
+EXPORTED int mallopt(int option, int value) {
+    const mp_malloc_server *to = server;
+    bool fixes_thresholds =
+        option == M_MMAP_THRESHOLD || option == M_TRIM_THRESHOLD || option == M_TOP_PAD;
+    if (fixes_thresholds) is_tuned = true;
+    if (fixes_thresholds && to) to->note_tuning();
+    return PASS(mallopt)(option, value);
+}
+#endif
 
 /* ---- Ways round a preloaded library ---- */
 
@@ -216,8 +237,8 @@ EXPORTED int malloc_trim(size_t pad) {
 /* A program that opens the C library by name, as with ctypes.CDLL("libc.so.6"), would find a `free`
  * that cannot take the pool's blocks. It gets ours, which passes the others on to that one. */
 static MP_NEVER_INLINE void *stand_in(void *handle, const char *name) {
-    static const char *const takers[] = {"free", "realloc", "reallocarray", "malloc_usable_size",
-                                         "malloc_trim"};
+    static const char *const takers[] = {
+        "free", "realloc", "reallocarray", "malloc_usable_size", "malloc_trim", "mallopt"};
     for (size_t i = 0; i < sizeof takers / sizeof *takers; i++)
         if (strcmp(name, takers[i]) == 0 &&
             real_dlsym()(handle, name) == real_dlsym()(RTLD_NEXT, name))
@@ -267,7 +288,7 @@ static const char *obstacle(void) {
     return NULL;
 }
 
-EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
+EXPORTED const char *mempool_preload_serve_2(const mp_malloc_server *offered) {
     if (server) return server == offered ? NULL : "another copy of mempool serves malloc";
     const char *reason = obstacle();
     if (reason) return reason;
@@ -275,6 +296,7 @@ EXPORTED const char *mempool_preload_serve_1(const mp_malloc_server *offered) {
                                              find_function(RTLD_NEXT, "malloc_usable_size"));
     page_map = offered->page_map;
     server = offered;
+    if (is_tuned) offered->note_tuning();
     threshold = offered->threshold;
     /* A dlopen on another thread sets its flag and then the threshold, so one of us has the last
      * word. */

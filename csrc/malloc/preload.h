@@ -10,17 +10,20 @@
 typedef struct {
     size_t threshold;      /* smaller requests are passed on */
     mp_map_leaf *page_map; /* a block that has an entry is the pool's */
-    /* These leave errno alone. */
-    void *(*allocate)(size_t size, size_t alignment, bool zeroed);
-    bool (*resize)(void **block, size_t size);
-    void (*release)(void *block);
+    struct mp_pool *pool;
+    /* These leave errno alone. `caller` is the address that malloc returns to. */
+    void *(*allocate)(struct mp_pool *, size_t size, size_t alignment, bool zeroed,
+                      const void *caller);
+    bool (*resize)(struct mp_pool *, void **block, size_t size, const void *caller);
+    void (*release)(struct mp_pool *, void *block);
     size_t (*size_of)(const void *block);
-    void (*trim)(void);
+    void (*trim)(struct mp_pool *);
+    void (*note_tuning)(void); /* of the next allocator's thresholds */
 } mp_malloc_server;
 
 /* Returns NULL, or why the server was not taken. It must last as long as the process. */
-#define MP_PRELOAD_ENTRY "mempool_preload_serve_1"
-const char *mempool_preload_serve_1(const mp_malloc_server *server);
+#define MP_PRELOAD_ENTRY "mempool_preload_serve_2"
+const char *mempool_preload_serve_2(const mp_malloc_server *server);
 
 #ifdef _GNU_SOURCE
 static inline bool mp_are_in_one_library(void *function, void *other) {

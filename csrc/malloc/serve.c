@@ -4,46 +4,31 @@
 #include "malloc/serve.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 
 #include "core/state.h"
+#include "malloc/native.h"
+#include "os/libc_heap.h"
 
 #define THRESHOLD (64 * MP_KIB)
 
-static mp_pool *served;
-
-static void *allocate(size_t size, size_t alignment, bool zeroed) {
-    int error = errno;
-    void *block = mp_native_alloc(served, size, alignment, zeroed);
-    errno = error;
-    return block;
-}
-
-static bool resize(void **block, size_t size) {
-    int error = errno;
-    bool resized = mp_native_resize(served, block, size);
-    errno = error;
-    return resized;
-}
-
-static void release(void *block) {
-    int error = errno;
-    mp_native_free(served, block);
-    errno = error;
-}
-
-static void trim(void) {
-    int error = errno;
-    mp_native_trim(served);
-    errno = error;
-}
-
-static const mp_malloc_server server = {THRESHOLD, mp_page_map,    allocate, resize,
-                                        release,   mp_native_size, trim};
+static mp_malloc_server server = {
+    .threshold = THRESHOLD,
+    .page_map = mp_page_map,
+    .allocate = mp_native_alloc,
+    .resize = mp_native_resize,
+    .release = mp_native_free,
+    .size_of = mp_native_size,
+    .trim = mp_native_trim,
+    .note_tuning = mp_libc_fix_threshold,
+};
 
 const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
     if (pool->debug) return NULL;
-    if (!served) mp_pool_retain(served = pool);
+    if (!server.pool) {
+        mp_native_initialize();
+        mp_pool_retain(pool);
+        server.pool = pool;
+    }
     return &server;
 }
 

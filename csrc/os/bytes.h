@@ -15,21 +15,17 @@ static inline bool mp_is_filled_with(const void *start, size_t size, unsigned ch
                      memcmp(bytes, bytes + head, size - head) == 0);
 }
 
-/* Pages that already read as zero are left alone, so that clearing makes none resident. Returns the
- * bytes of the others. */
-static inline size_t mp_clear_written(mp_range range) {
+/* Pages that already read as zero are left alone, so that clearing makes none resident. */
+static inline void mp_clear_written(mp_range range) {
     enum { STEP = 4096 };
     uintptr_t dirty = range.start; /* from here to `at` is yet to be cleared */
-    size_t skipped = 0;
     for (uintptr_t at = range.start, next; at < range.end; at = next) {
         next = mp_min(mp_round_down(at + STEP, STEP), range.end);
         if (!mp_is_filled_with((void *)at, next - at, 0)) continue;
         if (dirty < at) memset((void *)dirty, 0, at - dirty);
-        skipped += next - at;
         dirty = next;
     }
     if (dirty < range.end) memset((void *)dirty, 0, range.end - dirty);
-    return mp_length(range) - skipped;
 }
 
 #endif

@@ -2,12 +2,17 @@
 #include "os/common.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "os/bytes.h"
 #include "os/sanitizer.h"
+
+enum { WINDOWS = 16, WINDOW_PAGES = 64 }; /* by which a large range is sampled */
 
 size_t mp_os_page_size(void) {
     return (size_t)getpagesize();
@@ -45,6 +50,46 @@ bool mp_os_would_grant(size_t size) {
     return start && mp_os_unmap(mp_range_at(start, size));
 }
 
+/* Each spot lies elsewhere in its window, so as not to fall in with a stride of the program's. */
+static size_t estimate_from_contents(mp_range bytes) {
+    size_t step = mp_length(bytes) / WINDOWS, width = mp_min(step, 512), written = 0;
+    mp_unpoison(bytes.start, mp_length(bytes));
+    for (size_t window = 0; window < WINDOWS; window++) {
+        uintptr_t spot = bytes.start + window * step + (step - width) / 61 * (window * 37 % 61);
+        written += !mp_is_filled_with((void *)spot, width, 0);
+    }
+    mp_poison(bytes.start, mp_length(bytes));
+    return mp_length(bytes) * written / WINDOWS;
+}
+
+size_t mp_os_written_bytes(mp_range bytes, bool is_dead) {
+    size_t page_size = mp_os_page_size(), written = 0;
+    mp_range pages = mp_outer(bytes, page_size);
+    size_t page_count = mp_length(pages) / page_size, window = page_count, step = 0;
+    unsigned windows = 1;
+    if (page_count > MP_MOST_WINDOW_PAGES) {
+        windows = WINDOWS;
+        window = mp_min(page_count / WINDOWS, WINDOW_PAGES);
+        step = page_count / WINDOWS;
+    }
+    /* Each window lies in the middle of the pages that it speaks for. */
+    uintptr_t start = pages.start + mp_excess(step, window) / 2 * page_size;
+    if (mp_os_count_written(mp_range_at(start, window * page_size), step * page_size, windows,
+                            &written))
+        return mp_length(bytes) * written / (window * windows);
+    return is_dead ? estimate_from_contents(bytes) : 0;
+}
+
+size_t mp_os_process_faults(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
+}
+
+void mp_os_abort(const char *message) {
+    (void)!write(STDERR_FILENO, message, strlen(message));
+    abort();
+}
+
 static int64_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
@@ -60,10 +105,6 @@ int64_t mp_os_now_ns(void) {
     return read_clock(CLOCK_MONOTONIC);
 }
 #endif
-
-int64_t mp_os_thread_time_ns(void) {
-    return read_clock(CLOCK_THREAD_CPUTIME_ID);
-}
 
 void mp_os_yield(void) {
     sched_yield();

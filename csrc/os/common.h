@@ -8,6 +8,10 @@
 
 /* Anonymous and private. `flags` are added to mmap's. 0 on failure. */
 uintptr_t mp_os_mmap(uintptr_t start, size_t size, int protection, int flags);
+/* Counts the written pages in each of `count` windows, which start `step` bytes apart. False if the
+ * kernel will not say. */
+enum { MP_MOST_WINDOW_PAGES = 512 };
+bool mp_os_count_written(mp_range first, size_t step, unsigned count, size_t *written);
 /* For discarding pages that the system will not take, because they are locked. */
 void mp_os_clear(mp_range pages);
 

@@ -1,80 +1,62 @@
 #include "os/libc_heap.h"
 
-#include <sys/mman.h>
+#define FIRST_THRESHOLD (128 * MP_KIB)
 
-#include "os/os.h"
+atomic_size_t mp_libc_threshold = FIRST_THRESHOLD;
 
 #ifdef __GLIBC__
 
-#define STINT_NS 4000000L
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* Each miss makes the next placeholder a step smaller, so that a gap of any size is mostly filled
- * by one. From 128 KiB, malloc might map it. */
-#define LARGEST (120 * MP_KIB)
-#define STEP (8 * MP_KIB)
-
-enum {
-    SIZES = 14,
-    RESTART_AFTER = 256, /* larger gaps may have opened meanwhile */
-    MOST_MISSES =
-        32, /* and more in a long run, since free memory may be resident only here and there */
-    MOST_HELD = 16384, /* which are freed in a few milliseconds */
-};
+#define MOST_THRESHOLD (32 * MP_MIB)
+#define LEAST_TUNED_THRESHOLD (64 * MP_KIB) /* that anybody is known to choose */
 
 /* Not `malloc`, which may be ours. */
 extern void *__libc_malloc(size_t size);
 extern void __libc_free(void *block);
 
-void mp_os_show_malloc(size_t size) {
-    __libc_free(__libc_malloc(size));
+static atomic_bool is_fixed;
+static atomic_size_t size_to_show;
+
+void mp_libc_fix_threshold(void) {
+    is_fixed = true;
+    mp_libc_threshold = LEAST_TUNED_THRESHOLD;
 }
 
-/* Returns whether malloc came up with resident memory. */
-static bool add_one(mp_placeholders *held, size_t size) {
-    char *block = __libc_malloc(size);
-    if (!block) return false;
-    *(void **)block = held->first;
-    held->first = block;
-    held->count++;
-    held->is_recent = true;
-    mp_range pages = mp_inner((mp_range){(uintptr_t)block + sizeof block, (uintptr_t)block + size},
-                              mp_os_page_size());
-    if (!mp_length(pages)) return false;
-    size_t faults = mp_os_thread_faults();
-    *(volatile char *)(pages.end - 1) = 0;
-    bool was_resident = faults == mp_os_thread_faults();
-    return madvise((void *)pages.start, mp_length(pages), MADV_DONTNEED) == 0 && was_resident;
+void mp_libc_initialize(void) {
+    const char *tunables = getenv("GLIBC_TUNABLES");
+    if (getenv("MALLOC_MMAP_THRESHOLD_") || getenv("MALLOC_TRIM_THRESHOLD_") ||
+        getenv("MALLOC_TOP_PAD_") || (tunables && strstr(tunables, "glibc.malloc.")))
+        mp_libc_fix_threshold();
+    /* Beneath another allocator, glibc's has yet to start, and two threads must not start it. */
+    __libc_free(__libc_malloc(1));
 }
 
-size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
-    for (int64_t end = mp_os_now_ns() + STINT_NS; bytes && mp_os_now_ns() < end;) {
-        if (held->count % RESTART_AFTER == RESTART_AFTER - 1) held->steps = 0;
-        size_t size = LARGEST - held->steps % SIZES * STEP;
-        bool is_hit = add_one(held, size);
-        bytes = mp_excess(bytes, is_hit * size);
-        held->steps += !is_hit;
-        held->misses = is_hit ? 0 : held->misses + 1;
-        if (held->misses > MOST_MISSES + held->count / 16 || held->count == MOST_HELD) {
-            mp_placeholders_drop(held); /* They are held only so that malloc offers other memory. */
-            return 0;
-        }
-    }
-    return bytes;
+void mp_libc_note_free(size_t size) {
+    size_t threshold = mp_libc_threshold;
+    /* The exchange fails if the threshold has been fixed since. */
+    if (size >= threshold && size < MOST_THRESHOLD && !is_fixed &&
+        atomic_compare_exchange_strong(&mp_libc_threshold, &threshold, mp_round_up(size + 1, 64)))
+        size_to_show = size;
 }
 
-void mp_placeholders_drop(mp_placeholders *held) {
-    for (void *block = held->first, *next; block; block = next) {
-        next = *(void **)block;
-        __libc_free(block);
-    }
-    held->first = NULL;
-    held->count = 0;
+void mp_libc_catch_up(void) {
+    if (!atomic_load_explicit(&size_to_show, memory_order_relaxed)) return;
+    __libc_free(__libc_malloc(atomic_exchange(&size_to_show, 0)));
+}
+
+void mp_libc_trim(void) {
+    malloc_trim(0);
 }
 
 #else
-void mp_os_show_malloc(size_t size) {}
-size_t mp_placeholders_add(mp_placeholders *held, size_t bytes) {
-    return 0;
-}
-void mp_placeholders_drop(mp_placeholders *held) {}
+
+void mp_libc_initialize(void) {}
+void mp_libc_note_free(size_t size) {}
+void mp_libc_catch_up(void) {}
+void mp_libc_fix_threshold(void) {}
+void mp_libc_trim(void) {}
+
 #endif

@@ -1,28 +1,35 @@
-/* Keeps glibc's heap as it would have been, had it served the blocks that the pool did. With
- * another C library these do nothing. */
+/* Keeps glibc's heap as it would have been, had it served the blocks that the pool did.
+ *
+ * glibc maps a block of its threshold or more, and unmaps it when it is freed. That raises the
+ * threshold to the block's size, up to 32 MiB, and lets the heap keep twice as much free. A heap
+ * that never sees a large block freed gives its pages up all the time. Other C libraries have a
+ * fixed threshold. */
 #ifndef MP_LIBC_HEAP_H
 #define MP_LIBC_HEAP_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
-#include <stddef.h>
 
-/* glibc raises its thresholds for mapping and trimming as it sees large blocks freed. This shows it
- * one that the pool took from it. */
-void mp_os_show_malloc(size_t size);
+#include "os/compiler.h"
+#include "os/sizes.h"
 
-/* Blocks taken from malloc, whose pages were then discarded. All zeros is none. */
-typedef struct {
-    void *first;    /* each begins with the next one's address */
-    bool is_recent; /* set as one is added */
-    size_t count;
-    size_t steps;  /* down from the largest size */
-    size_t misses; /* how many in a row had no pages to discard */
-} mp_placeholders;
+void mp_libc_initialize(void);
 
-/* A new block would have reused malloc's free memory, so about `bytes` of that go back to the
- * system. malloc_trim would stall the program for as long as it takes to return all of it; this
- * stops within a few milliseconds, and returns what is still to do. */
-size_t mp_placeholders_add(mp_placeholders *held, size_t bytes);
-void mp_placeholders_drop(mp_placeholders *held);
+extern MP_HIDDEN atomic_size_t mp_libc_threshold; /* relaxed: a stale value is a cautious one */
+
+/* Whether malloc might have given such a block a mapping of its own. */
+static inline bool mp_libc_might_map(size_t size) {
+    return size >= atomic_load_explicit(&mp_libc_threshold, memory_order_relaxed);
+}
+
+/* For a block that the pool has freed. It takes no lock. */
+void mp_libc_note_free(size_t size);
+/* Shows glibc the largest such block, if it has not seen one. It may call malloc. */
+void mp_libc_catch_up(void);
+/* For when the program tunes malloc, after which the threshold no longer rises. */
+void mp_libc_fix_threshold(void);
+
+/* Gives back the free pages of every heap. */
+void mp_libc_trim(void);
 
 #endif

@@ -12,11 +12,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
+
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
+
 #include <time.h>
 #include <unistd.h>
 
@@ -25,24 +25,21 @@
 
 /* Kernel constants that older headers lack, and the release that brought each. */
 enum {
-    ADVISE_FREE = 8,        /* 4.5 */
+
     FENCE_THREADS = 1 << 3, /* 4.14 */
     FENCE_REGISTER = 1 << 4,
     MAP_IF_UNMAPPED = 0x100000, /* 4.17 */
-    ADVISE_PAGE_OUT = 21,       /* 5.4 */
-    REMAP_KEEP_SOURCE = 4,      /* 5.7 */
-    CLOSE_RANGE_CALL = 436,     /* 5.9 */
+
+    REMAP_KEEP_SOURCE = 4,  /* 5.7 */
+    CLOSE_RANGE_CALL = 436, /* 5.9 */
     CLOSE_OWN_COPIES = 1 << 1,
-    POPULATE_WRITE = 23,       /* 5.14 */
-    SCAN_FOR_PRESENT = 1 << 3, /* 6.7 */
+    POPULATE_WRITE = 23, /* 5.14 */
+
     OVERCOMMIT_STRICT = 2,
 };
-typedef struct {
-    uint64_t size, flags, start, end, walked_to, found, capacity, most_pages, inverted, all_of,
-        any_of, reported;
-} page_scan;
-#define SCAN_PAGES _IOWR('f', 16, page_scan)
+/* In an entry of /proc/self/pagemap. */
 #define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
+#define SWAPPED (1ull << 62)
 
 static MP_THREAD_LOCAL bool has_own_files, must_open_nothing;
 
@@ -79,7 +76,7 @@ static size_t read_number(const char *path) {
 /* ---- What is read once, on the program's own thread ---- */
 
 static size_t huge_page_size, commit_limit;
-static bool has_one_node, can_page_out;
+static bool has_one_node;
 
 static void read_settings(void) {
     char text[64];
@@ -89,7 +86,6 @@ static void read_settings(void) {
     bool strict = read_number("/proc/sys/vm/overcommit_memory") == OVERCOMMIT_STRICT;
     commit_limit = strict ? mp_os_memory_size() : SIZE_MAX;
     has_one_node = !strpbrk(read_text("/sys/devices/system/node/online", text, sizeof text), ",-");
-    can_page_out = madvise(NULL, 0, ADVISE_PAGE_OUT) == 0;
 }
 
 static void load_settings(void) {
@@ -215,26 +211,25 @@ uintptr_t mp_os_remap(mp_range pages, size_t size) {
     return start == MAP_FAILED ? 0 : (uintptr_t)start;
 }
 
-bool mp_os_free_lazily(mp_range pages) {
-    load_settings();
-    return can_page_out && advise(pages, ADVISE_FREE);
-}
-
-void mp_os_reclaim(mp_range pages) {
-    advise(pages, ADVISE_PAGE_OUT);
-}
-
-bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
-    struct iovec local = {to, count * size}, remote[MP_MOST_PEEKS];
-    for (unsigned i = 0; i < count; i++)
-        remote[i] = (struct iovec){(void *)places[i], size};
-    return syscall(SYS_process_vm_readv, (long)getpid(), &local, 1ul, remote, (unsigned long)count,
-                   0ul) == (long)local.iov_len;
-}
-
-size_t mp_os_thread_faults(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
+/* Presence is not enough: reading untouched memory maps a page of zeros that everyone shares. That
+ * is why mincore will not do, which systemd's @system-service forbids besides. */
+bool mp_os_count_written(mp_range first, size_t step, unsigned count, size_t *written) {
+    MP_UNCANCELLABLE;
+    uint64_t entries[MP_MOST_WINDOW_PAGES];
+    size_t page_size = mp_os_page_size(), pages = mp_length(first) / page_size;
+    int file = open_to_read("/proc/self/pagemap");
+    if (file < 0) return false;
+    bool was_read = true;
+    for (unsigned window = 0; was_read && window < count; window++) {
+        off_t offset = (off_t)((first.start + window * step) / page_size * sizeof *entries);
+        was_read = pread(file, entries, pages * sizeof *entries, offset) ==
+                   (ssize_t)(pages * sizeof *entries);
+        for (size_t page = 0; was_read && page < pages; page++)
+            *written += (entries[page] & PRESENT_AND_UNSHARED) == PRESENT_AND_UNSHARED ||
+                        entries[page] & SWAPPED;
+    }
+    close(file);
+    return was_read;
 }
 
 /* ---- Limits ---- */
@@ -295,6 +290,10 @@ size_t mp_os_resident_bytes(void) {
     return read_resident_bytes(true);
 }
 
+size_t mp_os_anonymous_bytes(void) {
+    return read_resident_bytes(false);
+}
+
 /* ---- For threads of our own ---- */
 
 /* Sanitizers need their output, and take descriptors to be shared. */
@@ -302,56 +301,6 @@ void mp_os_leave_shared_files(void) {
     if (MP_ADDRESS_SANITIZER || MP_THREAD_SANITIZER) return;
     has_own_files = syscall(CLOSE_RANGE_CALL, 0l, (long)~0u, (long)CLOSE_OWN_COPIES) == 0;
     must_open_nothing = !has_own_files;
-}
-
-size_t mp_os_anonymous_bytes(void) {
-    return read_resident_bytes(false);
-}
-
-/* Presence is not enough: reading untouched memory maps a page of zeros that everyone shares. */
-bool mp_os_is_all_written(mp_range pages) {
-    size_t page_size = mp_os_page_size(), count = mp_length(pages) / page_size;
-    uint64_t entries[count], all = PRESENT_AND_UNSHARED;
-    int file = open_to_read("/proc/self/pagemap");
-    if (file < 0) return false;
-    off_t offset = (off_t)(pages.start / page_size * sizeof *entries);
-    bool was_read = pread(file, entries, sizeof entries, offset) == (ssize_t)sizeof entries;
-    close(file);
-    for (size_t page = 0; was_read && page < count; page++)
-        all &= entries[page];
-    return was_read && all == PRESENT_AND_UNSHARED;
-}
-
-size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
-    struct {
-        uint64_t start, end, kinds;
-    } found[128];
-    size_t count = 0;
-    int file = open_to_read("/proc/self/pagemap");
-    if (file < 0) return 0;
-    while (most && pages.start < pages.end) {
-        page_scan scan = {sizeof scan,
-                          0,
-                          pages.start,
-                          pages.end,
-                          .found = (uintptr_t)found,
-                          .capacity = sizeof found / sizeof *found,
-                          .most_pages = most,
-                          .all_of = SCAN_FOR_PRESENT,
-                          .reported = SCAN_FOR_PRESENT};
-        long more = syscall(SYS_ioctl, (long)file, (unsigned long)SCAN_PAGES, &scan);
-        if (more < 0) most = 0;
-        for (long i = 0; i < more && most; i++) {
-            runs[count] = mp_overlap((mp_range){found[i].start, found[i].end}, pages);
-            if (!mp_length(runs[count]))
-                most = 0; /* the caller will write there, so the answer must add up */
-            pages.start = runs[count].end;
-            most = mp_excess(most, mp_length(runs[count++]) / mp_os_page_size());
-        }
-        if (more < (long)scan.capacity) break;
-    }
-    close(file);
-    return most ? count : 0;
 }
 
 void mp_os_fault_in(mp_range pages) {

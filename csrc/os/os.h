@@ -42,19 +42,10 @@ bool mp_os_move(uintptr_t to, mp_range from);
  * are unmapped. 0 means that nothing has changed. */
 uintptr_t mp_os_remap(mp_range pages, size_t size);
 
-/* Lets the system take each page until it is next written; it then reads as zero. False if the
- * system cannot, or could not be made to by mp_os_reclaim. */
-bool mp_os_free_lazily(mp_range pages);
-/* Takes the lazily freed pages that have not been written. The kernel arbitrates, so this is safe
- * while other threads write. */
-void mp_os_reclaim(mp_range pages);
-
-/* Copies `size` bytes from each of at most MP_MOST_PEEKS places, which their owner may be writing
- * or have protected. */
-enum { MP_MOST_PEEKS = 16 };
-bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size);
-
-size_t mp_os_thread_faults(void); /* so far, with other threads' unless on Linux; 0 if unknown */
+/* About how many of these bytes lie on pages that have been written. It asks the kernel, and leaves
+ * the pages as they are. Where the kernel will not say, the answer is 0, unless the range
+ * `is_dead`: then some of its pages are read, and those that hold only zeros pass for unwritten. */
+size_t mp_os_written_bytes(mp_range bytes, bool is_dead);
 
 /* ---- Limits ---- */
 
@@ -68,17 +59,14 @@ size_t mp_os_cgroup_limit(const char *membership, const char *mount);
 size_t mp_os_address_limit(void);
 /* Of this process; 0 if unknown. */
 size_t mp_os_resident_bytes(void);
+size_t mp_os_anonymous_bytes(void); /* the same, without files */
+size_t mp_os_process_faults(void);
 
 /* ---- For threads of our own ---- */
 
 /* Gives this thread an empty table of descriptors, so that the files it opens cannot collide with
  * a program that closes or renumbers its own. Failing that, it opens none. */
 void mp_os_leave_shared_files(void);
-size_t mp_os_anonymous_bytes(void);        /* resident, files excluded; 0 if unknown */
-bool mp_os_is_all_written(mp_range pages); /* of a few MiB at most; false if unknown */
-/* Fills `runs` with the resident pages, in order, and returns how many runs there are: 0 if that is
- * unknown, or if there are `most` pages or more. */
-size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most);
 /* Gives pages memory, as a write would, and leaves their contents. */
 void mp_os_fault_in(mp_range pages);
 bool mp_os_has_second_core_nearby(void);
@@ -92,7 +80,8 @@ bool mp_os_enable_fence(void);
 void mp_os_fence_all_threads(void);
 int64_t
 mp_os_now_ns(void); /* the clock of Python's time.monotonic_ns, which times a trace's spans */
-int64_t mp_os_thread_time_ns(void); /* on a processor */
+
 void mp_os_yield(void);
+_Noreturn void mp_os_abort(const char *message);
 
 #endif

@@ -1,13 +1,12 @@
-/* For systems other than Linux, or with MP_PORTABLE defined. POSIX cannot move pages or take them
- * back from a live block, so the pool then gives such pages up at once. */
+/* For systems other than Linux, or with MP_PORTABLE defined. POSIX can neither move pages nor say
+ * which were written. */
 #include "os/common.h"
 
 #if !MP_OS_LINUX
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/uio.h>
+
 #include <unistd.h>
 
 #include "os/compiler.h"
@@ -15,8 +14,6 @@
 #ifdef __APPLE__
 #include <mach/mach.h>
 #endif
-
-static MP_THREAD_LOCAL bool must_open_nothing;
 
 /* Where NumPy can ask for huge pages, so must we. One is what a page of 8-byte entries maps. */
 #ifdef MADV_HUGEPAGE
@@ -73,32 +70,8 @@ bool mp_os_move(uintptr_t to, mp_range from) {
 uintptr_t mp_os_remap(mp_range pages, size_t size) {
     return 0;
 }
-bool mp_os_free_lazily(mp_range pages) {
+bool mp_os_count_written(mp_range first, size_t step, unsigned count, size_t *written) {
     return false;
-}
-void mp_os_reclaim(mp_range pages) {}
-
-size_t mp_os_thread_faults(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
-}
-
-/* Through a pipe, since the kernel answers protected memory with an error and not a signal. None is
- * kept open: the program may close any descriptor. */
-bool mp_os_peek(void *to, const uintptr_t *places, unsigned count, size_t size) {
-    MP_UNCANCELLABLE;
-    struct iovec pieces[MP_MOST_PEEKS];
-    ssize_t total = (ssize_t)(count * size);
-    int ends[2];
-    if (must_open_nothing || pipe(ends) != 0) return false;
-    for (unsigned i = 0; i < count; i++)
-        pieces[i] = (struct iovec){(void *)places[i], size};
-    bool copied = fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0 &&
-                  writev(ends[1], pieces, (int)count) == total &&
-                  read(ends[0], to, (size_t)total) == total;
-    close(ends[0]);
-    close(ends[1]);
-    return copied;
 }
 
 size_t mp_os_memory_size(void) {
@@ -143,7 +116,8 @@ size_t mp_os_anonymous_bytes(void) {
     static MP_THREAD_LOCAL long last_peak;
     struct rusage usage;
     if (getrusage(RUSAGE_SELF, &usage) != 0 || usage.ru_maxrss == last_peak) return 0;
-    return (size_t)(last_peak = usage.ru_maxrss) * MP_KIB;
+    last_peak = usage.ru_maxrss;
+    return (size_t)last_peak * MP_KIB;
 }
 
 int mp_os_name_thread(const char *name) {
@@ -151,15 +125,7 @@ int mp_os_name_thread(const char *name) {
 }
 #endif
 
-void mp_os_leave_shared_files(void) {
-    must_open_nothing = true;
-}
-bool mp_os_is_all_written(mp_range pages) {
-    return false;
-}
-size_t mp_os_find_resident(mp_range pages, mp_range *runs, size_t most) {
-    return 0;
-}
+void mp_os_leave_shared_files(void) {}
 void mp_os_fault_in(mp_range pages) {}
 bool mp_os_has_second_core_nearby(void) {
     return false;

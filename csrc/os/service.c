@@ -51,10 +51,20 @@ static bool start_thread(mp_service *service) {
     return started;
 }
 
-bool mp_service_call(mp_service *service) {
+bool mp_service_wake(mp_service *service) {
+    pthread_mutex_lock(&service->lock);
+    bool served = service->running && !service->suspensions;
+    service->called_for = true;
+    pthread_mutex_unlock(&service->lock);
+    pthread_cond_broadcast(&service->changed);
+    return served;
+}
+
+bool mp_service_start(mp_service *service) {
     pthread_mutex_lock(&service->lock);
     bool starts = !service->running && !service->suspensions && mp_os_now_ns() >= service->retry_at;
-    bool served = (service->running |= starts) && !service->suspensions;
+    service->running |= starts;
+    bool served = service->running && !service->suspensions;
     service->called_for = true;
     pthread_cond_broadcast(&service->changed);
     pthread_mutex_unlock(&service->lock);
@@ -97,7 +107,7 @@ static void wait_for_change(mp_service *service, int64_t nanoseconds) {
 
 bool mp_service_sleep(mp_service *service, int64_t nanoseconds) {
     pthread_mutex_lock(&service->lock);
-    if (nanoseconds && !service->suspensions && !service->called_for)
+    if (nanoseconds > 0 && !service->suspensions && !service->called_for)
         wait_for_change(service, nanoseconds);
     service->called_for = false;
     bool may_go_on = !service->suspensions;

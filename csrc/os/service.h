@@ -19,9 +19,11 @@ typedef struct {
 } mp_service;
 
 void mp_service_reset(mp_service *service); /* at start-up, and in a forked child */
+/* Wakes the thread. False if there is none. It waits for no lock but the service's own. */
+bool mp_service_wake(mp_service *service);
 /* Starts the thread, or wakes it. Call it with no lock held: starting a thread takes the loader's
  * locks. False if there is no thread for now; a later call tries again. */
-bool mp_service_call(mp_service *service);
+bool mp_service_start(mp_service *service);
 /* Returns once the kernel no longer counts the thread. */
 void mp_service_suspend(mp_service *service);
 void mp_service_resume(mp_service *service);

@@ -8,8 +8,9 @@
 
 #define MP_SMALLEST_SPARSE (16 * MP_KIB)
 
-/* A guess from samples, about a block that is being freed. */
-bool mp_has_unwritten_pages(const void *block, size_t size, bool began_as_zeros);
+/* For a block of the pool that has yet to be handed out, and for the same as it is freed. */
+void mp_prepare_to_count_pages(void *block, size_t size);
+bool mp_has_unwritten_pages(const void *block, size_t size);
 void mp_shed_pages(mp_range unused);
 
 #endif

@@ -11,9 +11,9 @@
 
 typedef struct {
     size_t size;
-    uint32_t died;       /* 0 if it outlived the call, or died on another thread */
-    bool plannable;      /* false if it must come from the pool, however short its life */
-    bool zeroed, sparse; /* the caller's to set: it began as zeros, and it died partly unwritten */
+    uint32_t died;  /* 0 if it outlived the call, or died on another thread */
+    bool plannable; /* false if it must come from the pool, however short its life */
+    bool sparse;    /* the caller's to set: it died partly unwritten */
 } mp_request;
 
 /* All zeros is an empty recording. A ticket is an index of `requests`. */

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "attached_thread.h"
+#include "os/os.h"
 
 #define CAPSULE_NAME "mem_handler"
 #define HANDLER_NAME "mempool"
@@ -25,8 +26,16 @@ static void *pool_realloc(void *pool, void *block, size_t size) {
     return mp_resize(pool, &block, size) == MP_OK ? block : NULL;
 }
 
+/* False if the block is not the pool's. Only an extension that frees an array's data can free it
+ * twice. */
+static inline bool free_if_ours(void *pool, void *block, size_t size) {
+    mp_status status = block ? mp_free_sized(pool, block, size) : MP_OK;
+    if (status == MP_NOT_LIVE) mp_os_abort(MP_BAD_FREE_MESSAGE);
+    return status == MP_OK;
+}
+
 static void pool_free(void *pool, void *block, size_t size) {
-    if (block) mp_free_sized(pool, block, size);
+    free_if_ours(pool, block, size);
 }
 
 /* A driver's pool may wait for the device, whose host callbacks need the GIL. */
@@ -125,7 +134,7 @@ static void *either_realloc(void *pool, void *block, size_t size) {
 }
 
 static void either_free(void *pool, void *block, size_t size) {
-    if (block && mp_free_sized(pool, block, size) == MP_FOREIGN) CALL_ORIGINAL(free, block, size);
+    if (!free_if_ours(pool, block, size)) CALL_ORIGINAL(free, block, size);
 }
 
 int mp_numpy_install(mp_pool *pool) {

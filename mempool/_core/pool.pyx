@@ -19,8 +19,8 @@ cdef extern from "malloc/serve.h" nogil:
     const char *mp_malloc_serve(mp_pool *pool)
     size_t mp_native_bytes()
 
-cdef extern from "call_site.h":
-    void mp_report_python_call_sites()
+cdef extern from "interpreter.h":
+    void mp_introduce_interpreter()
 
 cdef extern from "raw_allocator.h":
     void mp_serve_raw_allocator(mp_pool *pool)
@@ -53,7 +53,7 @@ cdef extern from "Python.h" nogil:
     void fatal_error "(Py_FatalError)"(const char *message)  # the macro would add our C name
     int Py_AtExit(void (*function)() noexcept nogil)
 
-mp_report_python_call_sites()
+mp_introduce_interpreter()
 
 
 @cython.final

@@ -21,7 +21,7 @@ static bool is_served(const void *block) {
 }
 
 static void *serve(size_t size, bool zeroed) {
-    return size >= threshold ? server->allocate(size, 1, zeroed) : NULL;
+    return size >= threshold ? server->allocate(server->pool, size, 1, zeroed, NULL) : NULL;
 }
 
 static void *raw_malloc(void *context, size_t size) {
@@ -36,7 +36,7 @@ static void *raw_calloc(void *context, size_t count, size_t size) {
 
 static void raw_free(void *context, void *block) {
     if (is_served(block))
-        server->release(block);
+        server->release(server->pool, block);
     else
         next.free(context, block);
 }
@@ -45,11 +45,12 @@ static void raw_free(void *context, void *block) {
 static void *raw_realloc(void *context, void *block, size_t size) {
     if (!is_served(block))
         return block ? next.realloc(context, block, size) : raw_malloc(context, size);
-    if (size >= server->threshold / 2 && server->resize(&block, size)) return block;
+    if (size >= server->threshold / 2 && server->resize(server->pool, &block, size, NULL))
+        return block;
     void *moved = next.malloc(context, size);
     if (!moved) return NULL;
     memcpy(moved, block, mp_min(size, server->size_of(block)));
-    server->release(block);
+    server->release(server->pool, block);
     return moved;
 }
 

@@ -36,11 +36,16 @@ static void *noted(route *to, size_t ticket, void *block) {
     return block;
 }
 
+static void *noted_new(route *to, size_t ticket, void *block, size_t size) {
+    if (block && ticket != MP_NO_TICKET) mp_prepare_to_count_pages(block, size);
+    return noted(to, ticket, block);
+}
+
 static void *planned_malloc(void *context, size_t size) {
     route *to = context;
     size_t ticket;
     void *block = mp_replay_take(to->replay, &to->source, size, &ticket);
-    return block ? block : noted(to, ticket, mp_alloc(to->pool, size));
+    return block ? block : noted_new(to, ticket, mp_alloc(to->pool, size), size);
 }
 
 static void *planned_calloc(void *context, size_t count, size_t item_size) {
@@ -49,10 +54,8 @@ static void *planned_calloc(void *context, size_t count, size_t item_size) {
     if (__builtin_mul_overflow(count, item_size, &size)) return NULL;
     const mp_source *source = size < SMALLEST_LAZY_ZEROS ? &to->source : NULL;
     void *block = mp_replay_take(to->replay, source, size, &ticket);
-    block = block ? memset(block, 0, size) : noted(to, ticket, mp_alloc_zeroed(to->pool, size));
-    mp_request *request = ticket == MP_NO_TICKET ? NULL : mp_replay_request_of(to->replay, block);
-    if (request) request->zeroed = true;
-    return block;
+    return block ? memset(block, 0, size)
+                 : noted_new(to, ticket, mp_alloc_zeroed(to->pool, size), size);
 }
 
 /* This may run without the GIL. */
@@ -74,7 +77,7 @@ static void planned_free(void *context, void *block, size_t size) {
     mp_request *request =
         size < MP_SMALLEST_SPARSE ? NULL : mp_replay_request_of(to->replay, block);
     if (request && request->plannable)
-        request->sparse = mp_has_unwritten_pages(block, request->size, request->zeroed);
+        request->sparse = mp_has_unwritten_pages(block, request->size);
     if (block && !mp_replay_give(to->replay, block)) mp_free(to->pool, block);
 }
 

@@ -188,13 +188,13 @@ void mp_monitor_keep_usage(const char *path, const char *label) {
     pthread_mutex_lock(&mutex);
     keep(&usage_file, path, label);
     pthread_mutex_unlock(&mutex);
-    mp_service_call(&service);
+    mp_service_start(&service);
 }
 
 void mp_monitor_begin(mp_recorder *recorder) {
     mp_trace_note_peak_resident(recorder, peak_resident_bytes());
     mp_trace_note_resident(mp_os_resident_bytes());
-    mp_service_call(&service);
+    mp_service_start(&service);
 }
 
 void mp_monitor_end(mp_recorder *recorder, const char *ending) {
@@ -215,7 +215,7 @@ void mp_monitor_suspend(void) {
 
 void mp_monitor_resume(void) {
     mp_service_resume(&service);
-    if (mp_trace_is_running() || keeps_files) mp_service_call(&service);
+    if (mp_trace_is_running() || keeps_files) mp_service_start(&service);
 }
 
 /* Whatever the thread was changing is abandoned, not freed. */

@@ -11,8 +11,7 @@ override CFLAGS := -std=gnu11 -O1 -g1 -fPIC -pthread -I$(ROOT)/csrc -MMD -MP \
 OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(filter-out %/preload.c,$(wildcard $(ROOT)/csrc/*/*.c)))
 TESTS := $(basename $(wildcard test_*.c))
 PAGED_TESTS := huge_pages test_debug test_pool test_stress test_threads
-FAILABLE := malloc calloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
-SIMULATED := thread_time_ns now_ns fault_in free_lazily
+FAILABLE := malloc calloc realloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
 PAGED := getpagesize mp_os_huge_page_size mp_os_move mmap munmap mremap mprotect madvise
 
 .SECONDARY:
@@ -34,9 +33,7 @@ preload: $(OUT)/preloaded $(OUT)/preload/libmempool_preload.so
 bindings: $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(wildcard $(ROOT)/mempool/*/*.c))
 $(OUT)/mempool/%.o: override CFLAGS += -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION $(HEADERS)
 
-$(OUT)/test_paging: LDFLAGS += $(SIMULATED:%=-Wl,--wrap=mp_os_%)
 $(OUT)/test_faults: LDFLAGS += $(FAILABLE:%=-Wl,--wrap=%)
-$(OUT)/test_thin: LDFLAGS += -Wl,--wrap=mp_os_find_resident -Wl,--wrap=mp_os_thread_faults
 
 $(OUT)/paged-%: $(OUT)/tests/c/%.o $(OUT)/tests/c/large_pages.o $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(PAGED:%=-Wl,--wrap=%) $^ -o $@ -ldl -lm

@@ -12,7 +12,7 @@ int main(void) {
         dense[i] = memset(mp_alloc(pool, MP_MIB), 1, MP_MIB);
     EXPECT(bytes_advised_huge == 0);
 
-    void *native = mp_native_alloc(pool, 2 * huge + MP_MIB, 1, false);
+    void *native = mp_native_alloc(pool, 2 * huge + MP_MIB, 1, false, NULL);
     memset(native, 1, 8 * MP_MIB);
     usleep(50000); /* for the thread that follows writers */
     EXPECT(bytes_advised_huge == 0);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/state.h"
-#include "host/prefault.h"
+#include "host/wakeup.h"
 #include "testing.h"
 
 /* Per thread, so that the janitor's calls do not shift the count. */
@@ -30,6 +30,7 @@ static bool fails(void) {
 
 FAILABLE(void *, malloc, (size_t size), (size), NULL)
 FAILABLE(void *, calloc, (size_t count, size_t size), (count, size), NULL)
+FAILABLE(void *, realloc, (void *block, size_t size), (block, size), NULL)
 FAILABLE(void *, aligned_alloc, (size_t unit, size_t size), (unit, size), NULL)
 FAILABLE(int, madvise, (void *at, size_t size, int advice), (at, size, advice), -1)
 FAILABLE(int, mprotect, (void *at, size_t size, int protection), (at, size, protection), -1)
@@ -47,9 +48,8 @@ long __real_syscall(long number, long a, long b, long c, long d, long e, long f)
 /* A move fails half done, as since Linux 6.17 it can, and leaves a hole where the rest should go.
  */
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
-    if ((number != SYS_mremap && number != SYS_process_vm_readv) || !fails())
-        return __real_syscall(number, a, b, c, d, e, f);
-    if (number == SYS_mremap && b == c && first_failure == last_failure) {
+    if (number != SYS_mremap || !fails()) return __real_syscall(number, a, b, c, d, e, f);
+    if (b == c && first_failure == last_failure) {
         __real_syscall(number, a, b / 2, c / 2, d, e, f);
         __real_syscall(SYS_munmap, e + b / 2, b / 4, 0, 0, 0, 0);
         half_done_moves++;
@@ -121,24 +121,28 @@ static void mixed_blocks(mp_pool *pool) {
     drop(pool, &small);
 }
 
-/* Reaches loans and their recall, moves, and the start of the prefaulting thread. */
+/* Reaches audits, moves, and the start of the janitor. */
 static void warm_pages(mp_pool *pool) {
-    block kept, spacer, larger;
-    mp_service_suspend(&mp_prefault_service); /* stops the thread of the last attempt */
-    mp_service_resume(&mp_prefault_service);
-    make(pool, &larger, 12 * MP_MIB);
+    block spacer, larger;
+    mp_wakeup_suspend(); /* stops the thread of the last attempt */
+    mp_wakeup_resume();
+    make(pool, &larger, 9 * MP_MIB);
     make(pool, &spacer, 100);
     drop(pool, &larger);
-    /* Not zeros, which would get no moved pages. */
-    larger = (block){mp_alloc(pool, 20 * MP_MIB), 20 * MP_MIB};
-    if (larger.address) mark(&larger);
+    make(pool, &larger, 15 * MP_MIB);
     drop(pool, &larger);
-    kept = (block){mp_alloc(pool, 20 * MP_MIB), MP_MIB};
-    if (kept.address) mark(&kept);
-    make(pool, &larger, 9 * MP_MIB);
-    drop(pool, &larger);
-    drop(pool, &kept);
     drop(pool, &spacer);
+}
+
+/* Reaches the system's allocator, which serves a site that left its first block bare. */
+static void loose_blocks(mp_pool *pool) {
+    block loose;
+    void *bare = mp_alloc(pool, 9 * MP_MIB);
+    if (bare) mp_free(pool, bare);
+    make(pool, &loose, 9 * MP_MIB);
+    resize(pool, &loose, 11 * MP_MIB);
+    resize(pool, &loose, 2000);
+    drop(pool, &loose);
 }
 
 static void (*scenario)(mp_pool *);
@@ -177,5 +181,6 @@ static void fail_each_call_of(void (*chosen)(mp_pool *)) {
 int main(void) {
     fail_each_call_of(mixed_blocks);
     fail_each_call_of(warm_pages);
+    fail_each_call_of(loose_blocks);
     EXPECT(half_done_moves || !MP_OS_LINUX);
 }

@@ -252,7 +252,7 @@ static void an_array_may_be_given_to_free_or_realloc(void) {
     mp_pool *served = new_pool(), *other = new_pool();
     for (size_t size = 100; size < 10 * MP_MIB; size *= 100) {
         void *block = filled(other, size, 3);
-        EXPECT(mp_native_size(block) == size && mp_native_resize(served, &block, 2 * size));
+        EXPECT(mp_native_size(block) == size && mp_native_resize(served, &block, 2 * size, NULL));
         EXPECT(all_bytes_are(block, size, 3));
         mp_native_free(served, block);
     }

@@ -1,5 +1,5 @@
 /* The second core helps a writer, adds no memory otherwise, and changes no contents. */
-#include "host/prefault.h"
+
 #include "testing.h"
 
 enum { GRANULES = 16 };
@@ -11,7 +11,8 @@ static char *granule(int number) {
     return block + (size_t)number * MP_GRANULE;
 }
 static bool has_memory(int number) {
-    return mp_os_is_all_written(mp_range_at((uintptr_t)granule(number), MP_GRANULE));
+    return mp_os_written_bytes(mp_range_at((uintptr_t)granule(number), MP_GRANULE), false) ==
+           MP_GRANULE;
 }
 
 static bool soon_has_memory(int number) {
@@ -28,8 +29,16 @@ static int count_with_memory(void) {
     return count;
 }
 
+/* Each block comes from a new site, so that none is left to the system's allocator. */
+static uint64_t new_site(void) {
+    static uint64_t count;
+    return MP_GIB * ++count;
+}
+
 static void make_block(void) {
-    EXPECT((block = mp_alloc_aligned(pool, GRANULES * MP_GRANULE, MP_GRANULE)));
+    mp_host_set_stack_reader(new_site);
+    block = mp_alloc_aligned(pool, GRANULES * MP_GRANULE, MP_GRANULE);
+    EXPECT(block);
 }
 
 static void drop_block(void) {
@@ -95,17 +104,6 @@ static void contents_survive_the_race(void) {
     }
 }
 
-static void a_late_thread_leaves_lazily_freed_pages_alone(void) {
-    mp_range pages =
-        mp_range_at((uintptr_t)mp_os_map(GRANULES * MP_GRANULE, MP_GRANULE), GRANULES * MP_GRANULE);
-    block = memset((void *)pages.start, 1, mp_length(pages));
-    if (!mp_os_free_lazily(pages)) return;
-    EXPECT(mp_prefault_offer(pages, false, false) && mp_service_call(&mp_prefault_service));
-    usleep(100000);
-    mp_os_reclaim(pages);
-    EXPECT(count_with_memory() == 0);
-}
-
 static void (*current_test)(void);
 
 static void run_on_new_pool(void) {
@@ -124,11 +122,10 @@ int main(void) {
     if (!MP_OS_LINUX) return 0; /* No other system tells which pages were written. */
     mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
     mp_os_fault_in(probe);
-    if (mp_os_has_second_core_nearby() && mp_os_is_all_written(probe)) {
+    if (mp_os_has_second_core_nearby() && mp_os_written_bytes(probe, false)) {
         run(upward);
         run(downward_with_zeros);
         run(untouched_blocks_leave_no_grudge);
-        run(a_late_thread_leaves_lazily_freed_pages_alone);
     }
     run(a_reader_gains_no_memory);
     run(half_written_blocks_are_soon_left_alone);

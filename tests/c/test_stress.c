@@ -41,7 +41,8 @@ static void make(worker *self, block *slot, unsigned choice) {
     mp_pool *pool = pools[slot->pool];
     size_t alignment = choice % 31 ? 64 : (size_t)128 << next_random(&self->random) % 16;
     slot->native = choice % 5 == 0 && slot->size >= 8192;
-    slot->address = slot->native ? mp_native_alloc(pool, slot->size, alignment, choice % 3 == 0)
+    slot->address = slot->native
+                        ? mp_native_alloc(pool, slot->size, alignment, choice % 3 == 0, NULL)
                     : choice % 3 ? mp_alloc_aligned(pool, slot->size, alignment)
                                  : mp_alloc_zeroed(pool, slot->size);
     EXPECT(slot->address);
@@ -62,7 +63,7 @@ static void discard(block *slot) {
 static void resize(worker *self, block *slot) {
     size_t size = next_random(&self->random) % 2 ? random_size(self) : slot->size * 5 / 4;
     if (slot->native)
-        EXPECT(mp_native_resize(pools[slot->pool], &slot->address, size));
+        EXPECT(mp_native_resize(pools[slot->pool], &slot->address, size, NULL));
     else
         EXPECT(mp_resize(pools[slot->pool], &slot->address, size) == MP_OK);
     EXPECT(all_bytes_are(slot->address, mp_min(size, slot->size), slot->byte));

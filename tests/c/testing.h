@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "host/host.h"
+#include "malloc/native.h"
 #include "os/os.h"
 #include "core/pool.h"
 
