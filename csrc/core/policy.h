@@ -7,6 +7,10 @@
 #include "core/extent.h"
 #include "core/pool.h"
 
+/* A caller of malloc is told by the address that it returns to, and in this many bits above that,
+ * by the depth of its stack. */
+enum { MP_DEPTH_BITS = 16 };
+
 typedef struct {
     size_t size, alignment;
     bool zeroed;
@@ -14,7 +18,7 @@ typedef struct {
     bool internal;           /* for the core, which needs just this size and will fill it */
     bool grown;              /* to replace a block that could not grow, and is likely to again */
     bool must_not_wait;      /* fail rather than call a driver */
-    uint64_t caller;         /* tells malloc's callers apart; 0 for an array */
+    uint64_t caller;         /* 0 for an array */
     const mp_stream *stream; /* NULL unless on a device */
 } mp_demand;
 

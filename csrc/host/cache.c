@@ -67,6 +67,14 @@ static mp_range move_idle_granules(mp_heap *heap, mp_range fresh, size_t bytes) 
     return fresh;
 }
 
+/* The margin is for gaps among reused blocks. Fresh pages that reuse nothing leave none, so they
+ * push out as much cache as they add beyond the peak. */
+static size_t displaced_by(const mp_heap *heap, mp_range fresh) {
+    size_t over_peak = mp_excess(mp_heap_committed(heap), cache_of(heap)->peak);
+    size_t added = mp_round_down(mp_length(fresh), MP_GRANULE / 2);
+    return mp_min(over_peak, mp_max(over_budget(heap), added));
+}
+
 mp_range mp_cache_keep_to_peak(mp_heap *heap, const mp_extent *block, mp_range fresh,
                                bool may_move) {
     mp_cache *cache = cache_of(heap);
@@ -78,7 +86,7 @@ mp_range mp_cache_keep_to_peak(mp_heap *heap, const mp_extent *block, mp_range f
 
     size_t excess = over_budget(heap);
     if (excess && may_move) fresh = move_idle_granules(heap, fresh, excess);
-    size_t released = release(heap, over_budget(heap));
+    size_t released = release(heap, may_move ? over_budget(heap) : displaced_by(heap, fresh));
     /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So
      * each time that the rule bites without a new peak, the margin widens, up to a bound: quickly
      * if pages were lost, slowly if they were only moved. */

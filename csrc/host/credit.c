@@ -8,15 +8,15 @@
 #include "host/notes.h"
 #include "os/os.h"
 
-/* A site's until it is audited. All such sites together have this, and a 16th of the bytes in use.
- */
+/* What a site has before its first audit. All such sites together have this much, and a 16th of
+ * the bytes in use. */
 #define FIRST_CREDIT (8 * MP_MIB)
 
 enum {
     SITE_BITS = 12,
     WAYS = 4,            /* entries in which a site may be */
     MOST_UNAUDITED = 32, /* requests, after which even a modest site is audited */
-    MOST_DOUBLINGS = 12, /* of the wait between audits */
+    MOST_FAILURES = 7,   /* each of which quadruples the wait for the next audit */
     WHOLE = 16,          /* shares of a block are in sixteenths */
     NEARLY_WHOLE = 14,
 };
@@ -48,17 +48,20 @@ struct mp_site {
 
 /* ---- Sites: the interpreter's stack, malloc's caller, and the size's power of two ---- */
 
-static uint64_t (*_Atomic stack_reader)(
-    void); /* sequentially consistent, which publishes its state */
+/* Sequentially consistent, which publishes its state. */
+static uint64_t (*_Atomic stack_reader)(void);
 
 void mp_host_set_stack_reader(uint64_t (*reader)(void)) {
     stack_reader = reader;
 }
 
+/* The depth of the C stack changes as an interpreter specialises its code, so it is a last resort.
+ */
 static uint64_t key_of(size_t size, uint64_t caller) {
     uint64_t (*reader)(void) = stack_reader;
-    uint64_t place = (reader ? reader() : 0) + caller * MP_HASH_FACTOR;
-    return (place + mp_log2(size | 1)) * MP_HASH_FACTOR | 1;
+    uint64_t stack = reader ? reader() : 0;
+    uint64_t place = (stack ? stack + (caller << MP_DEPTH_BITS) : caller) * MP_HASH_FACTOR;
+    return ((place ^ place >> 32) + mp_log2(size | 1)) * MP_HASH_FACTOR | 1;
 }
 
 static mp_site *ways_of(const mp_credit *credit, uint64_t key) {
@@ -140,8 +143,8 @@ static size_t audit(mp_credit *credit, mp_extent *block, bool is_freed) {
     } else {
         bool is_half = share >= WHOLE / 2;
         set_standing(credit, site, is_half ? HALF_FILLED : SPARSE, is_half ? 3 * size : 0);
-        site->failures = (uint8_t)mp_min(site->failures + 1u, MOST_DOUBLINGS);
-        site->to_decline = (uint16_t)(1 << site->failures);
+        site->failures = (uint8_t)mp_min(site->failures + 1u, MOST_FAILURES);
+        site->to_decline = (uint16_t)(2 << 2 * site->failures);
     }
     return size - written;
 }

@@ -12,8 +12,7 @@ typedef struct __attribute__((may_alias)) {
     /* place.c writes these. */
     bool has_own_pages;
     bool is_copy_for_growth;
-    bool
-        may_be_protected; /* malloc might have mapped it, and so a program may lock or protect it */
+    bool may_be_protected; /* or locked, since malloc might have mapped it */
 } mp_notes;
 
 _Static_assert(sizeof(mp_notes) <= sizeof((mp_extent){0}.notes), "the notes fit in an extent");

@@ -14,8 +14,10 @@
 #include "os/os.h"
 
 #define LEAST_SEGMENT (64 * MP_MIB)
-#define MOST_EAGER \
-    (12 * MP_MIB) /* larger blocks are faulted in only as they are seen to be written */
+/* A program with only a few small arrays should not pay for a whole granule. */
+#define LEAST_FOR_HUGE_PAGES (4 * MP_MIB)
+/* Larger blocks are faulted in only as they are seen to be written. */
+#define MOST_EAGER (12 * MP_MIB)
 
 /* Operands whose addresses agree in their low bits compete for the same cache sets, and make loads
  * wait for unrelated stores. So blocks start this far apart within the period. */
@@ -68,9 +70,8 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
                             mp_grant grant) {
     bool alone = needs_own_segment(heap, demand);
     bool is_warm = grant.kind == MP_ON_CREDIT && !alone;
-    /* A program with only a few small arrays should not pay for a whole granule. */
     bool is_huge = is_warm && mp_has_huge_granules() &&
-                   mp_heap_committed(heap) + demand->size >= MP_GRANULE / 2;
+                   mp_heap_committed(heap) + demand->size >= LEAST_FOR_HUGE_PAGES;
     mp_room room = find_room(heap, shape, (mp_room_terms){is_warm, is_huge, LEAST_SEGMENT}, alone);
     if (!room.vacant) return (mp_block){0};
     mp_range added = mp_fresh_part(room, is_huge ? MP_GRANULE : heap->space.backend->page_size);

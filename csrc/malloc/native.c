@@ -74,7 +74,7 @@ static MP_ALWAYS_INLINE mp_extent *extent_of_live(const void *address) {
  * descriptor is at the base of its stack, so workers that run the same code agree. */
 static MP_ALWAYS_INLINE uint64_t place_of(const void *caller) {
     uintptr_t depth = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)pthread_self();
-    return (uintptr_t)caller + (depth << 32);
+    return (uintptr_t)caller + (depth / 16 << (64 - MP_DEPTH_BITS));
 }
 
 static MP_ALWAYS_INLINE void *report_native_allocation(void *address, size_t size) {
