@@ -39,7 +39,7 @@ static void trim(mp_heap *heap, bool addresses_too) {
 
 static void tend(size_t bytes, bool is_inside_malloc) {
     mp_libc_catch_up();
-    mp_host_note_traffic(bytes + TRAFFIC_PER_CALL);
+    mp_wakeup_note_traffic(bytes + TRAFFIC_PER_CALL);
     mp_wakeup_follow_up(is_inside_malloc);
 }
 

@@ -27,7 +27,7 @@ void mp_host_set_messenger(void (*messenger)(void));
 /* Does nothing unless the janitor is wanted. */
 void mp_host_start_janitor(void);
 
-/* Tells the janitor that some allocator has dealt in about this many bytes. Safe inside malloc. */
-void mp_host_note_traffic(size_t bytes);
+/* Tells the janitor that the system's allocator has had many blocks back. Safe inside malloc. */
+void mp_host_note_frees(void);
 
 #endif

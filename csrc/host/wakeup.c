@@ -44,7 +44,7 @@ static bool look_for_growth(void) {
     return has_grown;
 }
 
-void mp_host_note_traffic(size_t bytes) {
+void mp_wakeup_note_traffic(size_t bytes) {
     traffic += bytes;
     if (MP_LIKELY(traffic < TRAFFIC_UNIT)) return;
     traffic = 0;
@@ -72,6 +72,11 @@ void mp_wakeup_follow_up(bool is_inside_malloc) {
     } else if (send) {
         send();
     }
+}
+
+void mp_host_note_frees(void) {
+    mp_wakeup_note_traffic(TRAFFIC_UNIT);
+    mp_wakeup_follow_up(true);
 }
 
 static void forget_wishes(void) {

@@ -10,6 +10,8 @@
 
 #include "os/sizes.h"
 
+/* For a pool that has dealt in about this many bytes. */
+void mp_wakeup_note_traffic(size_t bytes);
 /* For a pool that has taken new pages, and now has `committed` bytes. */
 void mp_wakeup_note_growth(size_t committed, bool is_urgent);
 /* With no lock held: starts the thread if it is wanted, or inside malloc asks for that. */

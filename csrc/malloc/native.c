@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "core/steps.h"
+#include "host/host.h"
 #include "os/os.h"
 
 /* In case a call is itself waiting for a lock that an earlier handler of fork has taken. */
@@ -232,6 +233,14 @@ void mp_native_trim(mp_pool *pool) {
     if (!pass_gate()) return;
     int error = errno;
     mp_pool_trim(pool);
+    leave_gate();
+    errno = error;
+}
+
+void mp_native_note_frees(void) {
+    if (!pass_gate()) return;
+    int error = errno;
+    mp_host_note_frees();
     leave_gate();
     errno = error;
 }

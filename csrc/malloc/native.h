@@ -28,5 +28,7 @@ bool mp_native_resize(mp_pool *pool, void **block, size_t size, const void *call
 void mp_native_free(mp_pool *pool, void *block);
 size_t mp_native_size(const void *block);
 void mp_native_trim(mp_pool *pool);
+/* Says that the next allocator has had blocks back, and so may have memory to return. */
+void mp_native_note_frees(void);
 
 #endif

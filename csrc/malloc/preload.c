@@ -124,12 +124,20 @@ EXPORTED void *calloc(size_t count, size_t size) {
     return block ? block : PASS(calloc)(count, size);
 }
 
+static MP_NEVER_INLINE void pass_on_and_note(void *block) {
+    const mp_malloc_server *to = server;
+    PASS(free)(block);
+    if (to) to->note_frees();
+}
+
 static MP_ALWAYS_INLINE void release(void *block) {
-    if (MP_LIKELY(!is_served(block))) {
-        PASS(free)(block);
-    } else {
+    if (!MP_LIKELY(!is_served(block))) {
         const mp_malloc_server *to = server;
         to->release(to->pool, block);
+    } else if (mp_is_time_to_note_frees()) {
+        pass_on_and_note(block);
+    } else {
+        PASS(free)(block);
     }
 }
 

@@ -7,6 +7,8 @@
 
 #include "core/page_map.h"
 
+enum { MP_FREES_PER_NOTE = 256 };
+
 typedef struct {
     size_t threshold;      /* smaller requests are passed on */
     mp_map_leaf *page_map; /* a block that has an entry is the pool's */
@@ -19,11 +21,19 @@ typedef struct {
     size_t (*size_of)(const void *block);
     void (*trim)(struct mp_pool *);
     void (*note_tuning)(void); /* of the next allocator's thresholds */
+    void (*note_frees)(void);  /* of MP_FREES_PER_NOTE more of the next allocator's blocks */
 } mp_malloc_server;
 
 /* Returns NULL, or why the server was not taken. It must last as long as the process. */
 #define MP_PRELOAD_ENTRY "mempool_preload_serve_2"
 const char *mempool_preload_serve_2(const mp_malloc_server *server);
+
+/* Counts a block that a thread passes on to be freed, and says whether it is time to tell. */
+static MP_ALWAYS_INLINE bool mp_is_time_to_note_frees(void) {
+    static MP_THREAD_LOCAL unsigned frees;
+    frees++;
+    return !MP_LIKELY(frees % MP_FREES_PER_NOTE);
+}
 
 #ifdef _GNU_SOURCE
 static inline bool mp_are_in_one_library(void *function, void *other) {

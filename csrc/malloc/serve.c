@@ -20,6 +20,7 @@ static mp_malloc_server server = {
     .size_of = mp_native_size,
     .trim = mp_native_trim,
     .note_tuning = mp_libc_fix_threshold,
+    .note_frees = mp_native_note_frees,
 };
 
 const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
