@@ -2,19 +2,16 @@
 
 #include "core/thread_cache.h"
 #include "host/host_heap.h"
+#include "host/pace.h"
 #include "host/prefault.h"
 #include "host/wakeup.h"
 #include "os/libc_heap.h"
 #include "os/os.h"
 
-#define SWEEP_NS 1500000000L /* memory goes back at the second sweep after its last use */
 #define TICK_NS 25000000L    /* between looks at the process's other memory */
 /* The janitor holds no lock for much longer than a stint, and then rests so that others get it. */
 #define STINT_NS 1000000L
 #define REST_NS 100000L
-
-/* Trimming malloc's heaps takes no more than this share of the time. */
-enum { TIME_PER_TRIM = 50 };
 
 /* One visit to every host pool. */
 typedef struct {
@@ -75,44 +72,58 @@ static void visit_pools(round_of_pools *round) {
     pthread_mutex_unlock(&mp_registry_lock);
 }
 
-/* Under stock, a growing program would have reused what malloc has free. Returns when the next trim
- * may be. */
-static int64_t trim_malloc(void) {
+static void trim_malloc(void) {
     int64_t start = mp_os_now_ns();
     mp_libc_trim();
-    return start + (mp_os_now_ns() - start) * TIME_PER_TRIM;
+    mp_pace_note_trim(start, mp_os_now_ns());
 }
 
 static int64_t earlier(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-void mp_janitor_work(void) {
-    mp_step_inside(); /* so that our own malloc_trim leaves the pools alone */
-    int64_t next_tick = mp_os_now_ns(), next_sweep = next_tick + SWEEP_NS, next_trim = 0;
+/* Returns true once the process is quiet and the pools are empty, or false if it must stop. */
+static bool work_until_quiet(void) {
+    int64_t now = mp_os_now_ns();
+    int64_t period = mp_pace_begin(now);
+    int64_t next_tick = now;
+    int64_t next_sweep = now + period;
     size_t mark = 0;
     round_of_pools round = {0};
     for (int64_t nap = 0; mp_wakeup_sleep(nap);) {
         nap = mp_prefault_step();
-        int64_t now = mp_os_now_ns();
-        bool trims = mp_wakeup_has_passed_mark() && now >= next_trim;
+        now = mp_os_now_ns();
+        /* Under stock, a growing program would have reused what malloc has free. */
+        bool has_grown = mp_wakeup_has_passed_mark() && mp_pace_allows_growth_trim(now);
         round.is_sweep = now >= next_sweep;
         round.is_tick = now >= next_tick;
         if (round.is_sweep) {
             round.is_quiet = !mp_wakeup_take_activity();
-            next_sweep = now + SWEEP_NS;
+            next_sweep = now + period;
         }
         if (round.is_tick) next_tick = now + TICK_NS;
-        if (round.is_tick || round.is_sweep || round.has_more_to_release || trims)
+        if (round.is_tick || round.is_sweep || round.has_more_to_release || has_grown)
             visit_pools(&round);
-        if (trims || (round.most_committed < mark && !mp_wakeup_has_passed_mark())) {
+        if (has_grown || (round.most_committed < mark && !mp_wakeup_has_passed_mark())) {
             mark = round.most_committed;
             mp_wakeup_set_mark(mark);
         }
-        if (trims) next_trim = trim_malloc();
-        if (round.is_quiet && !round.has_more_to_release) break;
+        if (round.is_quiet && !round.has_more_to_release) return true;
+        if (has_grown || (round.is_sweep && mp_pace_allows_busy_trim(now))) trim_malloc();
+
+        nap = earlier(nap, next_sweep - now);
         if (round.has_more_to_release) nap = earlier(nap, REST_NS);
-        nap = earlier(nap, earlier(next_tick, next_sweep) - now);
+        /* Smaller pools have nothing to give way with, and wake us when they grow. */
+        if (round.most_committed > MP_LEAST_MARGIN || mp_wakeup_has_passed_mark()) nap = earlier(nap, next_tick - now);
     }
+    return false;
+}
+
+void mp_janitor_work(void) {
+    mp_step_inside(); /* so that our own calls to malloc leave the pools alone */
+    bool is_quiet = work_until_quiet();
+    /* A process that forks may do nothing more, as a server's master does. */
+    if (is_quiet || mp_pace_allows_growth_trim(mp_os_now_ns())) trim_malloc();
+    if (is_quiet) mp_pace_rest(mp_os_now_ns());
     mp_step_outside();
 }

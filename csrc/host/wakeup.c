@@ -81,7 +81,8 @@ void mp_host_note_frees(void) {
 
 static void forget_wishes(void) {
     is_active = false;
-    wants_thread = false;
+wants_thread = false;
+traffic = 0;
 }
 
 void mp_wakeup_reset(void (*work)(void)) {
