@@ -36,6 +36,7 @@ def install(
         pool.limit = limit
     if home is _core.HOST:
         _install_in_numpy(pool)
+        _core.watch_raw_allocator()
         if python_blocks:
             _core.serve_raw_allocator(True)
     else:

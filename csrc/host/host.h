@@ -24,6 +24,7 @@ void mp_host_set_stack_reader(uint64_t (*reader)(void));
  * when malloc wants the janitor it calls `messenger`, which must not wait. The interpreter is then
  * to call mp_host_start_janitor from a place that is safe. NULL withdraws it. */
 void mp_host_set_messenger(void (*messenger)(void));
+bool mp_host_wants_janitor(void);
 /* Does nothing unless the janitor is wanted. */
 void mp_host_start_janitor(void);
 

@@ -5,10 +5,11 @@
 #include "host/pace.h"
 #include "host/prefault.h"
 #include "host/wakeup.h"
+#include "os/libc_arenas.h"
 #include "os/libc_heap.h"
 #include "os/os.h"
 
-#define TICK_NS 25000000L    /* between looks at the process's other memory */
+#define TICK_NS 25000000L /* between looks at the process's other memory */
 /* The janitor holds no lock for much longer than a stint, and then rests so that others get it. */
 #define STINT_NS 1000000L
 #define REST_NS 100000L
@@ -75,6 +76,7 @@ static void visit_pools(round_of_pools *round) {
 static void trim_malloc(void) {
     int64_t start = mp_os_now_ns();
     mp_libc_trim();
+    mp_libc_trim_tops();
     mp_pace_note_trim(start, mp_os_now_ns());
 }
 
@@ -114,7 +116,8 @@ static bool work_until_quiet(void) {
         nap = earlier(nap, next_sweep - now);
         if (round.has_more_to_release) nap = earlier(nap, REST_NS);
         /* Smaller pools have nothing to give way with, and wake us when they grow. */
-        if (round.most_committed > MP_LEAST_MARGIN || mp_wakeup_has_passed_mark()) nap = earlier(nap, next_tick - now);
+        if (round.most_committed > MP_LEAST_MARGIN || mp_wakeup_has_passed_mark())
+            nap = earlier(nap, next_tick - now);
     }
     return false;
 }

@@ -4,6 +4,7 @@
 
 #include "host/host.h"
 #include "os/compiler.h"
+#include "os/libc_arenas.h"
 #include "os/os.h"
 #include "os/service.h"
 
@@ -11,6 +12,7 @@
 #define LEAST_POOL (4 * MP_MIB)
 #define LEAST_GROWTH (16 * MP_MIB)
 #define TRAFFIC_UNIT MP_MIB /* that a thread deals in before it says so */
+#define LOOK_NS 2000000L
 
 static mp_service service = {.name = "mempool"};
 static size_t first_resident; /* written only while there is one thread of ours, or none */
@@ -18,6 +20,7 @@ static size_t first_resident; /* written only while there is one thread of ours,
 /* All sequentially consistent. They are read far more often than they change. */
 static atomic_bool has_grown, is_active, wants_thread, has_passed_mark;
 static atomic_size_t mark, faults_when_measured;
+static _Atomic int64_t next_look;
 static void (*_Atomic messenger)(void);
 
 static MP_THREAD_LOCAL size_t traffic;
@@ -31,11 +34,14 @@ static void wake(void) {
     if (!mp_service_wake(&service)) wants_thread = true;
 }
 
-/* Measuring opens a file, so it waits for faults to show that something may have changed. */
+/* Measuring opens a file, so it is done seldom, and only if faults show that it may have changed.
+ */
 static bool look_for_growth(void) {
-    enum { LEAST_FAULTS = 4 };
+    int64_t now = mp_os_now_ns();
+    if (now < next_look) return false;
+    next_look = now + LOOK_NS;
     size_t faults = mp_os_process_faults();
-    if (faults - faults_when_measured < LEAST_FAULTS) return false;
+    if (faults == faults_when_measured) return false;
     faults_when_measured = faults;
     size_t resident = mp_os_anonymous_bytes();
     if (!resident)
@@ -59,6 +65,10 @@ void mp_wakeup_note_growth(size_t committed, bool is_urgent) {
     if (passes_mark || is_urgent || !is_active) wake();
 }
 
+bool mp_host_wants_janitor(void) {
+    return wants_thread;
+}
+
 void mp_host_start_janitor(void) {
     if (wants_thread && atomic_exchange(&wants_thread, false) && !mp_service_start(&service))
         wants_thread = true;
@@ -76,13 +86,14 @@ void mp_wakeup_follow_up(bool is_inside_malloc) {
 
 void mp_host_note_frees(void) {
     mp_wakeup_note_traffic(TRAFFIC_UNIT);
+    if (has_grown) mp_libc_leave_handles();
     mp_wakeup_follow_up(true);
 }
 
 static void forget_wishes(void) {
     is_active = false;
-wants_thread = false;
-traffic = 0;
+    wants_thread = false;
+    traffic = 0;
 }
 
 void mp_wakeup_reset(void (*work)(void)) {
@@ -90,6 +101,7 @@ void mp_wakeup_reset(void (*work)(void)) {
     mp_service_reset(&service);
     forget_wishes();
     has_grown = false;
+    next_look = 0;
     first_resident = mp_os_anonymous_bytes();
 }
 

@@ -237,10 +237,12 @@ void mp_native_trim(mp_pool *pool) {
     errno = error;
 }
 
+/* It takes no lock that a fork holds, and so needs no gate. */
 void mp_native_note_frees(void) {
-    if (!pass_gate()) return;
+    if (mp_this_thread.depth) return;
     int error = errno;
+    mp_step_inside();
     mp_host_note_frees();
-    leave_gate();
+    mp_step_outside();
     errno = error;
 }

@@ -23,7 +23,8 @@ cdef extern from "interpreter.h":
     void mp_introduce_interpreter()
 
 cdef extern from "raw_allocator.h":
-    void mp_serve_raw_allocator(mp_pool *pool)
+    void mp_watch_raw_allocator(mp_pool *pool)
+    void mp_serve_raw_allocator(bint wanted)
 
 cdef extern from "os/os.h" nogil:
     size_t mp_os_resident_bytes()
@@ -245,13 +246,20 @@ def serve_malloc():
     """Serve malloc's large blocks from the default pool. Return None, or else why not."""
     cdef RawPool pool = default_host_pool()
     cdef const char *reason = mp_malloc_serve(pool.pool)
+    if reason == NULL:
+        mp_watch_raw_allocator(pool.pool)
     return None if reason == NULL else reason.decode()
 
 
 def serve_raw_allocator(bint wanted):
     """Serve the large blocks of CPython's raw allocator from the default pool, or cease to."""
+    mp_serve_raw_allocator(wanted)
+
+
+def watch_raw_allocator():
+    """Let the janitor hear of what passes through CPython's raw allocator."""
     cdef RawPool pool = default_host_pool()
-    mp_serve_raw_allocator(pool.pool if wanted else NULL)
+    mp_watch_raw_allocator(pool.pool)
 
 
 def native_bytes():

@@ -5,8 +5,12 @@
 
 #include "core/pool.h"
 
-/* Sends large requests to `pool`, which is the same on every call, or given NULL no more of them.
- * The hook itself stays, for the blocks that are live. Call it with the GIL. */
-void mp_serve_raw_allocator(mp_pool *pool);
+/* Call both with the GIL. */
+
+/* Puts a hook on the allocator for good, unless somebody else has one there. It passes every call
+ * on, and tells the janitor. `pool` is a host pool, the same on every call. */
+void mp_watch_raw_allocator(mp_pool *pool);
+/* Whether that hook takes large blocks from the pool. */
+void mp_serve_raw_allocator(bool wanted);
 
 #endif
