@@ -14,6 +14,7 @@ struct mp_heap {
     size_t limit; /* the pool's */
     mp_list loose;
     size_t loose_bytes;
+    mp_traffic traffic; /* but for what threads' caches have served */
     mp_space space;
 };
 

@@ -34,6 +34,11 @@ typedef struct {
     size_t reuse_count, failure_count;
 } mp_stats;
 
+/* What the statistics leave out: malloc's requests, and idle memory given back to the system. */
+typedef struct {
+    size_t native_count, native_reuse_count, returned_bytes;
+} mp_traffic;
+
 /* Optional, and done on first use otherwise. It is quickest before the process has threads. */
 void mp_initialize(void);
 
@@ -105,6 +110,7 @@ mp_stats mp_device_stats(const mp_backend *backend);
 void mp_reset_all_stats(void);
 /* That one figure, without pausing other threads; what their caches hold for malloc is left out. */
 size_t mp_device_reserved_bytes(const mp_backend *backend);
-size_t mp_native_bytes(void); /* live blocks of malloc's callers, in all pools */
+size_t mp_native_bytes(void);     /* live blocks of malloc's callers, in all pools */
+mp_traffic mp_host_traffic(void); /* of the present host pools, since the last reset */
 
 #endif

@@ -115,11 +115,36 @@ size_t mp_native_bytes(void) {
     return bytes;
 }
 
+static mp_traffic sum_traffic(bool resets) {
+    mp_traffic sum = {0};
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!pool->heap.policy->is_local) continue;
+        mp_lock(pool);
+        mp_ledgers_pause(mp_own_shard());
+        MP_FOR_EACH(mp_thread_cache, cache, &pool->thread_caches, in_pool)
+            mp_thread_cache_hand_in_counts(cache);
+        mp_ledgers_resume(mp_own_shard());
+        sum.native_count += pool->heap.traffic.native_count;
+        sum.native_reuse_count += pool->heap.traffic.native_reuse_count;
+        sum.returned_bytes += pool->heap.traffic.returned_bytes;
+        if (resets) pool->heap.traffic = (mp_traffic){0};
+        mp_unlock(pool);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
+    return sum;
+}
+
+mp_traffic mp_host_traffic(void) {
+    return sum_traffic(false);
+}
+
 void mp_pool_reset_stats(mp_pool *pool) {
     mp_ledger_reset(&pool->ledger, mp_own_shard());
 }
 
 void mp_reset_all_stats(void) {
+    sum_traffic(true);
     pthread_mutex_lock(&mp_registry_lock);
     MP_FOR_EACH_POOL(pool)
         mp_pool_reset_stats(pool);

@@ -88,7 +88,11 @@ static MP_ALWAYS_INLINE block take_extent(mp_pool *pool, const mp_demand *demand
     mp_block made = pool->heap.policy->take(&pool->heap, demand);
     pool->admitted_bytes -= growth;
     if (!made.extent) return (block){0};
-    if (demand->native) pool->native_bytes += mp_length(made.extent->range);
+    if (demand->native) {
+        pool->native_bytes += mp_length(made.extent->range);
+        pool->heap.traffic.native_count++;
+        pool->heap.traffic.native_reuse_count += made.reused;
+    }
     if (!made.reused)
         mp_slabs_make_way(&pool->slabs, &pool->heap,
                           mp_excess(mp_heap_committed(&pool->heap), committed));

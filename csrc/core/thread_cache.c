@@ -100,6 +100,7 @@ void mp_give_block(mp_pool *pool, mp_thread_cache *cache, mp_extent *block,
 }
 
 static void unlink_cache(mp_thread_cache *cache) {
+    mp_thread_cache_hand_in_counts(cache);
     mp_list_remove(&cache->pool->thread_caches, &cache->in_pool);
     cache->pool = NULL;
 }

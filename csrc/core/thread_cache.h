@@ -26,6 +26,7 @@ typedef struct mp_thread_cache {
     uint32_t keys[MP_CACHED_BLOCKS]; /* 0 where there is no block */
     mp_extent *blocks[MP_CACHED_BLOCKS];
     unsigned next_evicted;
+    size_t native_reuses;
     mp_slot slots[MP_MOST_UNITS + 1][MP_CACHED_SLOTS];
 } mp_thread_cache;
 
@@ -109,7 +110,15 @@ static MP_ALWAYS_INLINE mp_extent *mp_thread_cache_take_block(mp_thread_cache *c
     }
     block->is_idle = false;
     block->requested = size;
+    cache->native_reuses += native;
     return block;
+}
+
+/* With the pool's lock held too. */
+static inline void mp_thread_cache_hand_in_counts(mp_thread_cache *cache) {
+    cache->pool->heap.traffic.native_count += cache->native_reuses;
+    cache->pool->heap.traffic.native_reuse_count += cache->native_reuses;
+    cache->native_reuses = 0;
 }
 
 /* ---- With no lock held ---- */

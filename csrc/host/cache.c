@@ -30,6 +30,7 @@ static size_t release(mp_heap *heap, size_t bytes) {
     size_t committed = mp_heap_committed(heap);
     size_t released = mp_space_release_oldest(&heap->space, bytes);
     if (!released) return 0;
+    heap->traffic.returned_bytes += released;
     cache->least_cached = mp_excess(cache->least_cached, released);
     /* Releasing maps anew, so the moved granules among these pages merge again. */
     cache->moved_granules -= cache->moved_granules * released / committed;
