@@ -5,6 +5,7 @@ MEMPOOL_PORTABLE=1 builds the back end of other systems, which leaves malloc alo
 """
 
 import os
+import platform
 import shlex
 import sys
 import zlib
@@ -18,10 +19,12 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 MACOS = sys.platform == "darwin"
 PORTABLE = sys.platform != "linux" or os.environ.get("MEMPOOL_PORTABLE") == "1"
 PRELOAD = "csrc/malloc/preload.c"
+STARTER = "mempool/_boot/mempool.pth"
 PUBLIC_HEADER = "csrc/plan/plan.h"
 HEADERS = glob("csrc/*/*.h") + glob("mempool/**/*.h", recursive=True)
 COMMON_FLAGS = ["-std=gnu11", "-g0", "-pthread", *([] if MACOS else ["-fno-plt"])]
@@ -66,10 +69,12 @@ def libraries() -> list[Library]:
     sources = sorted({*glob("csrc/*/*.c")} - {PRELOAD})
     if PORTABLE:
         return [library("libmempool", sources, ["-O3", "-DMP_PORTABLE"], ["dl", "m"])]
-    return [
-        library("libmempool", sources, ["-O3"], ["dl", "m"]),
-        library("libmempool_preload", [PRELOAD], ["-O2"], ["dl"]),
-    ]
+    preload = library("libmempool_preload", [PRELOAD], ["-O2"], [])
+    # It must load under any C library. An old glibc has dlsym in libdl, a name that musl ignores.
+    preload.extra_link_args += ["-nodefaultlibs", "-lgcc"]
+    if platform.libc_ver()[0] == "glibc":
+        preload.extra_link_args += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
+    return [library("libmempool", sources, ["-O3"], ["dl", "m"]), preload]
 
 
 def module(name: str, patterns: list[str]) -> Extension:
@@ -168,8 +173,18 @@ class Build(build_ext):
         self.copy_file(PUBLIC_HEADER, folder)
 
 
+class BuildPython(build_py):
+    """Puts the .pth file at the top of the wheel, whence it goes to site-packages."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable wheel leaves out what is built, but takes what is installed.
+        install = self.get_finalized_command("install") if self.editable_mode else None
+        self.copy_file(STARTER, install.install_lib if install else self.build_lib)
+
+
 if __name__ == "__main__":
     setup(
         ext_modules=[*libraries(), *(module(*item) for item in MODULES.items())],
-        cmdclass={"build_ext": Build},
+        cmdclass={"build_ext": Build, "build_py": BuildPython},
     )

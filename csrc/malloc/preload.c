@@ -1,6 +1,9 @@
 /* The C allocation functions, for LD_PRELOAD. They pass every call to the next allocator, which may
  * be the user's own, until a Python process gives them a server. From then on large requests go
- * there, and a block is told by its address. This is a library of its own, and needs only libc. */
+ * there, and a block is told by its address. This is a library of its own.
+ *
+ * Every child loads it, whatever C library the child has. So it is linked against none, which
+ * leaves its symbols without versions, and it may use only what both musl and an old glibc have. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -12,6 +15,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "malloc/real_dlsym.h"
+#include "malloc/unpooled.h"
 
 #define CALLER __builtin_return_address(0)
 #define EXPORTED __attribute__((visibility("default")))
@@ -25,30 +31,16 @@
 #define JUMP return
 #endif
 
-typedef void *(*symbol_finder)(void *handle, const char *name);
-
 /* The map is stored before the server, which is acquired before any block is served. So whoever has
  * come by a served block sees both, even with a relaxed load. The threshold only picks a path: a
  * stale one is harmless. The flags, and every function found in this file, are sequentially
  * consistent: threads that race to find one store the same. */
 static _Atomic(const mp_malloc_server *) server;
 static _Atomic(mp_map_leaf *) page_map;
-static atomic_size_t threshold = SIZE_MAX;
+static atomic_size_t threshold = MP_TELLTALE_SIZE;
 static atomic_bool has_deep_binding, is_tuned, next_knows_sizes;
 
 /* ---- The next allocator ---- */
-
-static symbol_finder real_dlsym(void) {
-#ifdef __GLIBC__
-    static _Atomic symbol_finder found;
-    static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"};
-    for (size_t i = 0; !found && i < sizeof versions / sizeof *versions; i++)
-        found = (symbol_finder)dlvsym(RTLD_NEXT, "dlsym", versions[i]);
-    return found;
-#else
-    return dlsym;
-#endif
-}
 
 /* Older loaders allocate while they look, and manage if that fails. */
 static MP_NEVER_INLINE void *find_function(void *handle, const char *name) {
@@ -98,13 +90,19 @@ static MP_ALWAYS_INLINE bool is_served(const void *block) {
     return root && mp_page_map_get(root, block);
 }
 
+/* Only the first large request comes here, so that the others are passed straight on. */
+static MP_NEVER_INLINE void *go_without_server(void) {
+    size_t untouched = MP_TELLTALE_SIZE;
+    if (atomic_compare_exchange_strong(&threshold, &untouched, SIZE_MAX)) name_if_unpooled_python();
+    return NULL;
+}
+
 static MP_ALWAYS_INLINE void *serve(size_t size, size_t alignment, bool zeroed,
                                     const void *caller) {
     const mp_malloc_server *to = server;
     bool is_power_of_two = alignment && !(alignment & (alignment - 1));
-    return to && is_large(size) && is_power_of_two
-               ? to->allocate(to->pool, size, alignment, zeroed, caller)
-               : NULL;
+    if (!is_large(size) || !is_power_of_two) return NULL;
+    return to ? to->allocate(to->pool, size, alignment, zeroed, caller) : go_without_server();
 }
 
 static MP_NEVER_INLINE void *malloc_large(size_t size, const void *caller) {
@@ -146,7 +144,7 @@ EXPORTED void free(void *block) {
 }
 
 static void *move(void *to, void *from, size_t kept) {
-    memcpy(to, from, kept);
+    memmove(to, from, kept); /* With no version, memcpy is glibc's oldest and slowest. */
     release(from);
     return to;
 }
@@ -282,6 +280,12 @@ EXPORTED ENDS_IN_A_JUMP void *dlopen(const char *path, int flags) {
 }
 #endif
 
+/* AddressSanitizer otherwise refuses to start behind a preloaded library. ASAN_OPTIONS says the
+ * same, for a program that has this function itself. */
+EXPORTED const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
+}
+
 /* Whether every function that takes a block is ours, and none beneath needs to see them all. */
 static const char *obstacle(void) {
     static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init",
@@ -298,8 +302,9 @@ static const char *obstacle(void) {
 
 EXPORTED const char *mempool_preload_serve_2(const mp_malloc_server *offered) {
     if (server) return server == offered ? NULL : "another copy of mempool serves malloc";
+    threshold = SIZE_MAX;
     const char *reason = obstacle();
-    if (reason) return reason;
+    if (reason || !offered) return reason;
     next_knows_sizes = mp_are_in_one_library(find_function(RTLD_NEXT, "malloc"),
                                              find_function(RTLD_NEXT, "malloc_usable_size"));
     page_map = offered->page_map;

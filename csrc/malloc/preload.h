@@ -24,7 +24,8 @@ typedef struct {
     void (*note_frees)(void);  /* of MP_FREES_PER_NOTE more of the next allocator's blocks */
 } mp_malloc_server;
 
-/* Returns NULL, or why the server was not taken. It must last as long as the process. */
+/* Returns NULL, or why the server was not taken. It must last as long as the process. With no
+ * server, the call only says that this Python has mempool. */
 #define MP_PRELOAD_ENTRY "mempool_preload_serve_2"
 const char *mempool_preload_serve_2(const mp_malloc_server *server);
 

@@ -36,5 +36,7 @@ const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
 const char *mp_malloc_serve(mp_pool *pool) {
     const char *(*entry)(const mp_malloc_server *) = dlsym(RTLD_DEFAULT, MP_PRELOAD_ENTRY);
     if (!entry) return "mempool's library was not preloaded";
-    return mp_malloc_server_of(pool) ? entry(&server) : "MEMPOOL_DEBUG checks arrays only";
+    const mp_malloc_server *offered = mp_malloc_server_of(pool);
+    const char *reason = entry(offered);
+    return offered ? reason : "MEMPOOL_DEBUG checks arrays only";
 }

@@ -2,19 +2,21 @@ import os
 import subprocess
 import sys
 import textwrap
+import venv
 
 import pytest
 
 
 @pytest.fixture
-def command(tmp_path):
+def command(tmp_path, tmp_path_factory):
     """Runs `mempool ARGUMENTS` in the test's folder, with these variables added."""
+    cache = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache")}
 
     def run(*arguments, status=0, stdin=subprocess.DEVNULL, **variables):
         result = subprocess.run(
             [sys.executable, "-m", "mempool", *map(str, arguments)],
             cwd=tmp_path,
-            env=os.environ | {name: str(value) for name, value in variables.items()},
+            env=os.environ | cache | {name: str(value) for name, value in variables.items()},
             stdin=stdin,
             capture_output=True,
             text=True,
@@ -24,6 +26,14 @@ def command(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    """A Python without mempool."""
+    folder = tmp_path_factory.mktemp("bare")
+    venv.create(folder, symlinks=True)
+    return folder / "bin/python"
 
 
 @pytest.fixture
