@@ -1,14 +1,30 @@
 """Lets --stats and --trace act as a process forks or ends, without changing how it ends."""
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import contextlib
+import json
 import os
 import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from mempool import _core
+
 MAX_COMMAND_LENGTH = 120
+# It finds this mempool, and nothing of the working folder's.
+EPILOGUE = """\
+import sys
+sys.path[:] = [sys.argv[1], *filter(None, sys.path)]
+import mempool
+del sys.path[0]
+import mempool._epilogue
+mempool._epilogue.main(*sys.argv[2:])
+"""
+
+_sigterm_jobs: list[list[object]] = []
+os.register_at_fork(after_in_child=_sigterm_jobs.clear)
 
 
 def command_line() -> str:
@@ -20,6 +36,9 @@ def at_end(action: Callable[[], None]) -> None:
 
     def act_at_exit() -> None:
         action()
+        # From now on, SIGTERM would only have that module's work done twice.
+        _sigterm_jobs[:] = [job for job in _sigterm_jobs if job[0] != action.__module__]
+        _set_epilogue()
         if isinstance(uncaught_error(), KeyboardInterrupt):
             # Python dies of SIGINT if the last source text that it ran was interrupted. Importing
             # a module with a dataclass or a named tuple runs some, so `action` may have hidden it.
@@ -28,6 +47,41 @@ def at_end(action: Callable[[], None]) -> None:
 
     atexit.register(act_at_exit)
     before("_exit", action)
+
+
+def at_sigterm(function: Callable[..., None], *arguments: object) -> None:
+    """Call a module's function if SIGTERM ends this process, with its last figures added.
+
+    A handler in Python would have to wait for any long call in C. So C's handler executes a new
+    Python, which calls the function and then dies of the signal. The arguments travel as JSON.
+    """
+    if not sys.orig_argv or not os.path.basename(sys.executable).lower().startswith("python"):
+        return  # An embedder's executable may be anything.
+    _sigterm_jobs.append([function.__module__, function.__name__, arguments])
+    _set_epilogue()
+
+
+def _set_epilogue() -> None:
+    home = os.path.dirname(os.path.dirname(__file__))
+    command = [sys.executable, "-c", EPILOGUE, home, json.dumps(_sigterm_jobs), "the figures"]
+    environment = os.environb | {b"MEMPOOL_DISABLE": b"1"}
+    _core.set_epilogue(
+        [os.fsencode(word) for word in command if _sigterm_jobs],
+        [b"=".join(variable) for variable in environment.items()],
+    )
+
+
+def keep_catching_sigterm() -> None:
+    """Servers such as Uvicorn handle SIGTERM, put back the default action, and raise it again."""
+    set_handler = _signal.signal
+
+    def signal(number: int, handler: object, /) -> object:
+        previous = set_handler(number, handler)
+        _core.catch_sigterm()
+        return previous
+
+    signal.__doc__ = set_handler.__doc__
+    _signal.signal = signal
 
 
 def after_fork(action: Callable[[], None]) -> None:

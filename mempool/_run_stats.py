@@ -8,17 +8,36 @@ import json
 import os
 import shutil
 import sys
+from typing import NamedTuple
 
 from mempool import _core
-from mempool._process_end import after_fork, at_end, command_line
+from mempool._process_end import after_fork, at_end, at_sigterm, command_line
 from mempool._sizes import format_size
-from mempool._stats import MemoryStats, process_stats
+from mempool._stats import MemoryStats, ProcessStats, process_stats
 from mempool._tables import Cell, Table, count, size
 
 MOST_ROWS = 64
 COLUMNS = ("pid", "peak resident", "peak of arrays", "arrays made", "native at end", "command")
 
-Row = tuple[int, int, int, int, int, str]
+
+class Usage(NamedTuple):
+    """One process's figures, as mp_describe_usage writes them."""
+
+    pid: int
+    peak_resident_bytes: int
+    resident_bytes: int
+    native_bytes: int
+    native_count: int
+    native_reuse_count: int
+    returned_bytes: int
+    arrays: MemoryStats
+    command: str
+
+
+def _parse(text: str | bytes) -> Usage:
+    items = json.loads(text)
+    items[-2] = MemoryStats(*items[-2])
+    return Usage(*items)
 
 
 class RunStats:
@@ -32,8 +51,11 @@ class RunStats:
         self._first = int(first)
         self._label = json.dumps(command_line()).encode()
         self._keep_row()
+        after_fork(_core.reset_all_stats)
         after_fork(self._keep_row)
         at_end(self._finish)
+        if os.getpid() == self._first:
+            at_sigterm(_print_after_sigterm, self._folder, why_not_malloc, command_line())
 
     def _keep_row(self) -> None:
         if os.getpid() != self._first:
@@ -43,48 +65,97 @@ class RunStats:
                 _core.keep_usage_file(os.fsencode(f"{self._folder}/{os.getpid()}"), self._label)
 
     def _finish(self) -> None:
-        own: Row = json.loads(_core.describe_usage(self._label))
+        own = _parse(_core.describe_usage(self._label))
         if os.getpid() == self._first:
-            parts = [*_device_tables(), self._process_table(own)]
-            if workers := self._collect_rows():
-                parts.append(_rows_table([own, *workers]))
-        elif _core.write_files_now():
-            return
-        else:  # It has outlived the first process, or changed its user.
-            parts = [_rows_table([own])]
-        print(*parts, sep="\n", file=sys.__stderr__, flush=True)
-
-    def _process_table(self, own: Row) -> str:
-        lines = ["mempool statistics for the whole process", str(process_stats())]
-        lines.append(f"{'peak_resident_bytes':<19}{own[1]:>20,}{format_size(own[1]):>13}")
-        if self._why_not_malloc:
-            lines.append(f"Only arrays were pooled, not malloc: {self._why_not_malloc}.")
-        return "\n".join(lines)
-
-    def _collect_rows(self) -> list[Row]:
-        rows = []
-        with contextlib.suppress(FileNotFoundError):
-            for name in filter(str.isdecimal, os.listdir(self._folder)):
-                with open(os.path.join(self._folder, name), "rb") as file:
-                    rows.append(json.load(file))
-        # Renamed first, so that a worker that still runs cannot add to it.
-        with contextlib.suppress(OSError):
-            os.rename(self._folder, self._folder + ".read")
-            shutil.rmtree(self._folder + ".read")
-        return sorted(rows, key=lambda row: -row[1])
+            devices = {each.name: MemoryStats(**each.stats()) for each in _core.devices()}
+            usages = [own, *_collect_rows(self._folder)]
+            _say(_report(usages, devices, process_stats(), self._why_not_malloc))
+        elif not _core.write_files_now():  # It has outlived the first process, or changed its user.
+            _say(_rows_table([own]))
 
 
-def _device_tables() -> list[str]:
-    return [
-        f"mempool statistics for {device.name} arrays\n{MemoryStats(**device.stats())}"
-        for device in _core.devices()
-    ]
+def _print_after_sigterm(folder: str, why_not_malloc: str | None, command: str, usage: str) -> None:
+    own = _parse(usage)._replace(command=command)
+    process = ProcessStats(
+        own.resident_bytes, own.arrays.current_usage, own.native_bytes, own.arrays.cached_bytes
+    )
+    _say(_report([own, *_collect_rows(folder)], {"cpu": own.arrays}, process, why_not_malloc))
 
 
-def _rows_table(rows: list[Row]) -> str:
+def _say(text: str) -> None:
+    if sys.__stderr__:  # Otherwise `print` would take standard output.
+        print(text, file=sys.__stderr__, flush=True)
+
+
+def _collect_rows(folder: str) -> list[Usage]:
+    rows = []
+    with contextlib.suppress(FileNotFoundError):
+        for name in filter(str.isdecimal, os.listdir(folder)):
+            with open(os.path.join(folder, name), "rb") as file:
+                rows.append(_parse(file.read()))
+    # Renamed first, so that a worker that still runs cannot add to it.
+    with contextlib.suppress(OSError):
+        os.rename(folder, folder + ".read")
+        shutil.rmtree(folder + ".read")
+    return sorted(rows, key=lambda row: -row.peak_resident_bytes)
+
+
+def _report(
+    usages: list[Usage],
+    devices: dict[str, MemoryStats],
+    process: ProcessStats,
+    why_not_malloc: str | None,
+) -> str:
+    peak = usages[0].peak_resident_bytes
+    parts = [_summary(usages, why_not_malloc), ""]
+    for name, stats in devices.items():
+        parts += [f"mempool statistics for {name} arrays", str(stats)]
+    parts += ["mempool statistics for the whole process", str(process)]
+    parts.append(f"{'peak_resident_bytes':<19}{peak:>20,}{format_size(peak):>13}")
+    if len(usages) > 1:
+        parts.append(_rows_table(usages))
+    return "\n".join(parts)
+
+
+def _summary(usages: list[Usage], why_not_malloc: str | None) -> str:
+    arrays = sum(each.arrays.allocation_count for each in usages)
+    blocks = sum(each.native_count for each in usages)
+    reused = sum(each.arrays.reuse_count + each.native_reuse_count for each in usages)
+    largest = max(usages, key=lambda each: each.peak_resident_bytes)
+    returned = sum(each.returned_bytes for each in usages)
+    cached = sum(each.arrays.cached_bytes for each in usages)
+
+    scope = f" in {len(usages):,} processes" if len(usages) > 1 else ""
+    if why_not_malloc:
+        opening = f"for arrays, but not malloc: {why_not_malloc}"
+    else:
+        opening = "for arrays and malloc's large blocks"
+    reuse = "nothing, since no host memory was asked of it"
+    if arrays + blocks:
+        reuse = f"{reused / (arrays + blocks):.1%} of {arrays + blocks:,} requests"
+        reuse += f" ({arrays:,} for arrays, {blocks:,} from malloc)" if blocks else ""
+    peak = f"{format_size(largest.peak_resident_bytes)} resident"
+    peak += f", and {format_size(largest.arrays.peak_usage)} of arrays"
+    return (
+        f"mempool: the pool was on{scope}, {opening}.\n"
+        f"  reused     {reuse}\n"
+        f"  peak       {peak}{', in the largest process' if scope else ''}\n"
+        f"  gave back  {format_size(returned)} to the system, and ended with"
+        f" {format_size(cached)} cached"
+    )
+
+
+def _rows_table(rows: list[Usage]) -> str:
     cells: list[list[Cell]] = [
-        [str(pid), size(resident), size(arrays), count(made), size(native), command]
-        for pid, resident, arrays, made, native, command in rows[:MOST_ROWS]
+        [
+            str(row.pid),
+            size(row.peak_resident_bytes),
+            size(row.arrays.peak_usage),
+            count(row.arrays.allocation_count),
+            size(row.native_bytes),
+            row.command,
+        ]
+        for row in rows[:MOST_ROWS]
     ]
     rest = f"and {len(rows) - MOST_ROWS:,} smaller" if len(rows) > MOST_ROWS else ""
     return Table("mempool statistics for each process", COLUMNS, cells, rest).text()

@@ -22,7 +22,7 @@ def trace_path(destination: str) -> str:
 
 
 def prepare(destination: str) -> str:
-    """Empty the destination, so that no earlier run can pass for this one. Return its full path."""
+    """Clear the destination, so that no earlier run can pass for this one. Return its full path."""
     if destination.startswith("-") or _is_program(destination):
         raise ValueError(f"--trace needs a file to write, such as run.json, not {destination!r}")
     if destination.startswith(("/dev/", "/proc/")) and os.path.isfile(destination):
@@ -36,8 +36,9 @@ def prepare(destination: str) -> str:
         with needs_extra("report"):
             __import__("plotly")
     if not is_stream(path):
-        for each in destination, path:
-            write_text(each, "")
+        if is_page(destination) and os.path.isfile(destination):
+            os.unlink(os.path.realpath(destination))
+        write_text(path, "")
         for worker in worker_files(path):
             os.unlink(worker)
     return os.path.abspath(destination)
@@ -88,6 +89,14 @@ def worker_files(path: FilePath) -> dict[str, int]:
     except PermissionError:
         return {}
     return {os.path.join(folder, match[0]): int(match[1]) for match in matches}
+
+
+def remove_drafts(path: str) -> None:
+    """Remove what C was writing for this process, or for a worker that has ended, when it died."""
+    ended = [name for name, pid in worker_files(path).items() if not is_running(pid)]
+    for name in path, *ended:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.realpath(name) + ".part")
 
 
 def is_running(pid: int) -> bool:

@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    # The page of a run that was killed is empty, but its trace lies beside it.
+    # A run that was killed has no page, but its trace lies where the page would be.
     if (beside := Path(trace_path(str(options.trace)))).exists():
         options.trace = beside
     check_outputs([options.html, options.chrome], [options.trace, options.baseline])

@@ -28,7 +28,15 @@ else:
             "trim_outside_capture",
         ),
         "tensor_table": ("TensorTable",),
-        "trace": ("UNRECORDED", "Recorder", "describe_usage", "keep_usage_file", "write_files_now"),
+        "trace": (
+            "UNRECORDED",
+            "Recorder",
+            "catch_sigterm",
+            "describe_usage",
+            "keep_usage_file",
+            "set_epilogue",
+            "write_files_now",
+        ),
     }
 
     def __getattr__(name: str) -> object:

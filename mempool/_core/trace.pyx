@@ -2,7 +2,8 @@
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport free
+from libc.stdlib cimport calloc, free
+from libc.string cimport strdup
 
 import atexit
 import os
@@ -34,6 +35,8 @@ cdef extern from "trace_monitor.h" nogil:
     void mp_monitor_resume()
     void mp_monitor_keep_trace(mp_recorder *recorder, const char *path, const char *opening)
     void mp_monitor_keep_usage(const char *path, const char *label)
+    void mp_monitor_set_epilogue(char **arguments)
+    void mp_monitor_catch_sigterm()
     bint mp_monitor_write_now(const char *ending)
     void mp_describe_usage(mp_text *text, const char *label)
 
@@ -123,6 +126,27 @@ def describe_usage(bytes label):
 
 def write_files_now(bytes ending=b"null"):
     return mp_monitor_write_now(ending)
+
+
+def set_epilogue(list arguments, list environment):
+    """Have SIGTERM execute a command, or with no arguments, cease to."""
+    if not arguments:
+        mp_monitor_set_epilogue(NULL)
+        return
+    strings = [*arguments, None, *environment, None]
+    cdef char **pointers = <char **>calloc(len(strings), sizeof(char *))
+    if pointers == NULL:
+        raise MemoryError
+    for number, string in enumerate(strings):
+        if string is not None:
+            pointers[number] = strdup(string)
+            if pointers[number] == NULL:
+                raise MemoryError
+    mp_monitor_set_epilogue(pointers)
+
+
+def catch_sigterm():
+    mp_monitor_catch_sigterm()
 
 
 def _stop_reading_stacks():

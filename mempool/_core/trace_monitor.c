@@ -17,6 +17,7 @@
 #define BUSY_PERIOD_NS (500 * MILLISECOND_NS)
 #define IDLE_PERIOD_NS (10000 * MILLISECOND_NS) /* when only the duration would change */
 #define SIGTERM_PATIENCE_MS 250
+#define USAGE_CAPACITY 512
 /* A kill for lack of memory follows its cause closely, so a peak that has risen by this much, and
  * by a sixteenth, is written at once. */
 #define NOTABLE_RISE (8 * MP_MIB)
@@ -35,6 +36,17 @@ static mp_text text;
 
 /* For the signal handler. Sequentially consistent, so `has_written_ending` follows the writing. */
 static atomic_bool keeps_files, is_terminated, has_written_ending;
+
+static _Atomic(char **) last_words; /* see mp_monitor_set_epilogue */
+/* The handler may interrupt a holder of a pool's lock, so it takes figures that are ready. The two
+ * texts take turns, and `latest_usage` is the one that is whole. */
+static char usages[2][USAGE_CAPACITY];
+static _Atomic(char *) latest_usage;
+static int64_t usage_noted_ns;
+
+static bool is_on_duty(void) {
+    return keeps_files || last_words;
+}
 
 static void work(void);
 static mp_service service = {.name = "mempool-trace", .work = work};
@@ -56,9 +68,17 @@ static size_t peak_resident_bytes(void) {
 
 void mp_describe_usage(mp_text *row, const char *label) {
     mp_stats arrays = mp_device_stats(mp_host_backend());
+    mp_traffic traffic = mp_host_traffic();
     mp_text_put(row, "[");
-    MP_TEXT_NUMBERS(row, (uint64_t)getpid(), peak_resident_bytes(), arrays.peak_usage,
-                    arrays.allocation_count, mp_native_bytes());
+    MP_TEXT_NUMBERS(row, (uint64_t)getpid(), peak_resident_bytes(), mp_os_resident_bytes(),
+                    mp_native_bytes(), traffic.native_count, traffic.native_reuse_count,
+                    traffic.returned_bytes);
+    mp_text_put(row, "[");
+    MP_TEXT_NUMBERS(row, arrays.allocation_count, arrays.deallocation_count, arrays.current_usage,
+                    arrays.peak_usage, arrays.total_allocated, arrays.total_deallocated,
+                    arrays.memcpy_count, arrays.memset_count, arrays.reserved_bytes,
+                    arrays.cached_bytes, arrays.reuse_count, arrays.failure_count);
+    mp_text_close(row, "],");
     mp_text_put(row, label);
     mp_text_put(row, "]");
 }
@@ -109,6 +129,18 @@ static bool write_usage(void) {
     return replace(&usage_file);
 }
 
+static void note_usage(void) {
+    char *spare = usages[latest_usage == usages[0]];
+    mp_describe_usage(&text, "\"\"");
+    if (!text.failed) {
+        snprintf(spare, USAGE_CAPACITY, "%.*s", (int)text.length, text.bytes);
+        latest_usage = spare;
+    }
+    usage_noted_ns = mp_os_now_ns();
+    text.length = 0;
+    text.failed = false;
+}
+
 static bool is_trace_stale(int64_t now_ns) {
     mp_progress now = mp_trace_progress(kept_recorder);
     int64_t period = now.events == written.events ? IDLE_PERIOD_NS : BUSY_PERIOD_NS;
@@ -120,15 +152,17 @@ static void work(void) {
     for (bool is_needed = true; is_needed && mp_service_sleep(&service, TICK_NS);) {
         bool is_tracing = mp_trace_is_running();
         if (is_tracing) mp_trace_note_resident(mp_os_resident_bytes());
-        pthread_mutex_lock(&mutex);
         bool is_ending = is_terminated;
+        if (is_ending && has_written_ending) continue; /* Death would leave a draft behind. */
+        pthread_mutex_lock(&mutex);
         int64_t now_ns = mp_os_now_ns();
+        if (last_words && (is_ending || now_ns - usage_noted_ns >= BUSY_PERIOD_NS)) note_usage();
         if (usage_file.path && (is_ending || now_ns - usage_file.written_ns >= BUSY_PERIOD_NS))
             write_usage();
         if (trace_file.path && (is_ending || is_trace_stale(now_ns)))
             write_trace(is_ending ? "\"SIGTERM\"" : "null");
         has_written_ending = is_ending;
-        is_needed = is_tracing || usage_file.path;
+        is_needed = is_tracing || usage_file.path || last_words;
         pthread_mutex_unlock(&mutex);
     }
 }
@@ -141,21 +175,54 @@ bool mp_monitor_write_now(const char *ending) {
     return done;
 }
 
+/* As death would, executing ends every thread at once. Signals stay blocked in the new program, so
+ * that it alone decides how the process ends. Process 1 is not ended by SIGTERM at all. */
+static void say_last_words(void) {
+    char **arguments = last_words;
+    if (!arguments || getpid() == 1) return;
+    char **end = arguments;
+    while (*end)
+        end++;
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    end[-1] = latest_usage;
+    execve(arguments[0], arguments, end + 1);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
 /* The wait is bounded, since the code that was interrupted may hold a lock that writing needs. */
 static void on_sigterm(int number) {
     int error = errno;
     is_terminated = true;
-    for (int waited = 0; keeps_files && !has_written_ending && waited < SIGTERM_PATIENCE_MS;
+    for (int waited = 0; is_on_duty() && !has_written_ending && waited < SIGTERM_PATIENCE_MS;
          waited++)
         nanosleep(&(struct timespec){0, MILLISECOND_NS}, NULL);
     /* If a later handler has called this one, the outcome is its affair. */
     struct sigaction current;
     if (sigaction(number, NULL, &current) == 0 && current.sa_handler == on_sigterm) {
+        say_last_words();
         signal(number, SIG_DFL);
         raise(number);
     }
     is_terminated = false;
     errno = error;
+}
+
+void mp_monitor_catch_sigterm(void) {
+    struct sigaction current,
+        ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
+    if (is_on_duty() && sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
+        sigaction(SIGTERM, &ours, NULL);
+}
+
+void mp_monitor_set_epilogue(char **arguments) {
+    pthread_mutex_lock(&mutex);
+    if (arguments) note_usage();
+    last_words = arguments;
+    mp_monitor_catch_sigterm();
+    pthread_mutex_unlock(&mutex);
+    if (arguments) mp_service_start(&service);
 }
 
 static void drop(kept_file *kept) {
@@ -170,10 +237,7 @@ static void keep(kept_file *kept, const char *path, const char *head) {
     *kept = (kept_file){strdup(path), strdup(head), 0};
     keeps_files = true;
     if (!kept->path || !kept->head) drop(kept);
-    struct sigaction current,
-        ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
-    if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
-        sigaction(SIGTERM, &ours, NULL);
+    mp_monitor_catch_sigterm();
 }
 
 void mp_monitor_keep_trace(mp_recorder *recorder, const char *path, const char *opening) {
@@ -215,7 +279,7 @@ void mp_monitor_suspend(void) {
 
 void mp_monitor_resume(void) {
     mp_service_resume(&service);
-    if (mp_trace_is_running() || keeps_files) mp_service_start(&service);
+    if (mp_trace_is_running() || is_on_duty()) mp_service_start(&service);
 }
 
 /* Whatever the thread was changing is abandoned, not freed. */
@@ -223,6 +287,7 @@ static void start_afresh(void) {
     pthread_mutex_init(&mutex, NULL);
     trace_file = usage_file = (kept_file){0};
     kept_recorder = NULL;
+    last_words = NULL;
     text = (mp_text){0};
     keeps_files = is_terminated = has_written_ending = false;
     mp_service_reset(&service);

@@ -21,7 +21,14 @@ void mp_monitor_keep_usage(const char *path, const char *label);
 /* `ending` is JSON. False if there is no file to write, or one could not be written. */
 bool mp_monitor_write_now(const char *ending);
 
-/* [pid, peak resident bytes, peak array bytes, arrays made, native bytes, label] */
+/* On SIGTERM, once the files are written, the process executes this command, unless it is NULL. Its
+ * last argument becomes what mp_describe_usage gives. The array holds the arguments, NULL, the
+ * environment and NULL, and must never be freed. A child does not inherit it. */
+void mp_monitor_set_epilogue(char **arguments);
+/* Takes SIGTERM, if its action is the default and there is anything to do on it. */
+void mp_monitor_catch_sigterm(void);
+
+/* A JSON array, whose items mempool/_run_stats.py names. */
 void mp_describe_usage(mp_text *text, const char *label);
 
 #endif

@@ -103,7 +103,8 @@ def _on_completeness(run: Sequence[TraceData]) -> Iterator[str]:
     unknown = "was killed, crashed or is still running"
     if not run[0].complete:
         cause = unknown if processes.has_vanished(run[0]) else f"ended by {run[0].nodes[0].error}"
-        yield f"This trace is incomplete: the process {cause}. Up to a second may be missing."
+        missing = "Up to a second may be missing, or more if the disk was full"
+        yield f"This trace is incomplete: the process {cause}. {missing}."
     if pids := [str(processes.pid_of(data)) for data in run[1:] if processes.has_vanished(data)]:
         more = f" and {len(pids) - 4} more" if len(pids) > 4 else ""
         yield f"The trace of worker {', '.join(pids[:4])}{more} is incomplete: it {unknown}."
@@ -111,7 +112,7 @@ def _on_completeness(run: Sequence[TraceData]) -> Iterator[str]:
 
 def _summary(data: TraceData) -> Iterator[str]:
     if not data.devices:
-        yield "No arrays were allocated."
+        yield "No arrays were allocated." if data.complete else "It ends before any allocation."
     for number, device in enumerate(data.devices):
         native = sum(s.peak_bytes for s in data.sites if s.device == number and s.is_native)
         parts = f" (arrays {format_size(device.peak_bytes - native)}, native {format_size(native)})"

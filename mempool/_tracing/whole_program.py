@@ -11,10 +11,18 @@ import mmap
 import os
 import shlex
 import sys
+import time
 
 from mempool import _core, _trace_files
 from mempool._files import is_stream
-from mempool._process_end import after_fork, at_end, before, command_line, uncaught_error
+from mempool._process_end import (
+    after_fork,
+    at_end,
+    at_sigterm,
+    before,
+    command_line,
+    uncaught_error,
+)
 from mempool._tracing import storage
 from mempool._tracing.assembly import assemble
 from mempool._tracing.recording import Recording, error_name
@@ -25,6 +33,8 @@ from mempool._tracing.traces import DEFAULT_MAX_NODES, Trace
 # Untouched addresses, given up before saving, for a program that has used all that ulimit allows.
 # Free-threaded Python takes its own in aligned segments of 32 MiB.
 HEADROOM = 80 * 2**20
+# A service's workers are often stopped along with it, and take this long to write their traces.
+WORKERS_SECONDS = 0.3
 
 
 class ProgramTrace:
@@ -68,6 +78,8 @@ class ProgramTrace:
                 "library_prefixes": own_sources().library_prefixes,
             }
             self._recording.keep_file(os.path.realpath(self._path), json.dumps(header)[:-1] + ",")
+            if os.getpid() == self._leader and _trace_files.is_page(self._destination):
+                at_sigterm(_write_page_after_sigterm, self._destination)
 
     def _note_exec(self) -> None:
         _core.write_files_now(b'"exec"')
@@ -83,13 +95,25 @@ class ProgramTrace:
             storage.save(dataclasses.replace(data, process=self._process), self._path)
             is_last = os.getpid() == self._leader or not _trace_files.is_running(self._leader)
             if is_last and _trace_files.is_page(self._destination):
-                Trace.load(_trace_files.trace_path(self._destination)).write_html(self._destination)
+                _write_page(self._destination)
                 return
         except (ImportError, MemoryError, OSError, ValueError) as failure:
             _say(f"cannot write the trace: {str(failure) or 'out of memory'}")
         else:
             if error and self._process.first:
                 _say(f"for where the memory went, run: mempool report {shlex.quote(self._path)}")
+
+
+def _write_page(destination: str) -> None:
+    Trace.load(_trace_files.trace_path(destination)).write_html(destination)
+
+
+def _write_page_after_sigterm(destination: str, usage: str) -> None:
+    path = _trace_files.trace_path(destination)
+    if _trace_files.worker_files(path):
+        time.sleep(WORKERS_SECONDS)
+    _trace_files.remove_drafts(path)
+    _write_page(destination)
 
 
 def _say(message: str) -> None:

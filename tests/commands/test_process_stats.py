@@ -1,6 +1,7 @@
 """The whole process: `--stats`, `process_stats()` and `trim()`."""
 
 import dataclasses
+import re
 import signal
 
 import numpy as np
@@ -71,3 +72,27 @@ def test_ctrl_c_keeps_its_exit_status(command, option):
     if option.endswith(".html"):
         pytest.importorskip("plotly")
     command("run", option, "-c", "raise KeyboardInterrupt", status=-signal.SIGINT)
+
+
+@pytest.mark.linux
+def test_the_statistics_open_with_what_the_pool_did(command):
+    code = """if True:
+        import mempool, numpy as np
+        size = 100_000
+        mempool.trim()
+        mempool.reset_stats()
+        for _ in range(1000):
+            np.ones(2**20)
+            b"x" * size
+        mempool.trim()
+    """
+    state, reused, peak, gave_back = command("run", "--stats", "-c", code).stderr.split("\n")[:4]
+    assert state == "mempool: the pool was on, for arrays and malloc's large blocks."
+    share, total, arrays, blocks = map(float, re.findall(r"\d[\d.]*", reused.replace(",", "")))
+    assert 99 < share <= 100 and total == arrays + blocks and 1000 <= blocks < 1010
+    assert peak.endswith("8.00 MiB of arrays")
+    assert 8 <= float(gave_back.split()[2]) < 20 and gave_back.split()[3] == "MiB"
+
+
+def test_an_unused_pool_is_said_to_be(command):
+    assert "no host memory was asked" in command("run", "--stats", "--arrays-only", "-c0").stderr

@@ -143,3 +143,26 @@ def test_standard_output_may_be_a_file(tmp_path):
         subprocess.run(command, stdout=file, check=True)
     assert mempool.Trace.load(tmp_path / "run.json").complete
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_full_disk_is_not_reported_as_a_run_without_arrays(mempool_command):
+    program = """
+        import os, resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        import numpy as np
+        kept = np.ones(2**20)
+        os.kill(os.getpid(), 9)
+    """
+    mempool_command(*TRACED, program=program, status=-signal.SIGKILL)
+    text = " ".join(mempool_command("report", "run.json").stdout.split())
+    assert "No arrays" not in text and "if the disk was full" in text
+
+
+def test_a_killed_run_leaves_neither_an_empty_page_nor_an_old_one(mempool_command, tmp_path):
+    pytest.importorskip("plotly")
+    (tmp_path / "run.html").write_text("an earlier run's")
+    mempool_command(
+        "run", "--trace=run.html", "-c", "import os; os.kill(os.getpid(), 9)", status=-9
+    )
+    assert not (tmp_path / "run.html").exists()
+    assert "incomplete" in mempool_command("report", "run.html").stdout
