@@ -4,21 +4,66 @@ The pool serves malloc at once, and arrays as soon as the program imports NumPy 
 so that the program can still set its thread counts. This imports next to nothing, to start quickly.
 """
 
+import _imp
+import atexit
 import os
 import sys
 
-from mempool import _core
+from mempool._boot._mempool_notice import answer_roll, is_disabled, name_unpooled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+SHUT_OUT = "{} keeps mempool out. Drop that option, or call mempool.install() in the program."
+
+_has_started = False  # In a virtual environment, Python may read a .pth file twice.
+
 
 def start() -> None:
+    global _has_started
+    if _has_started or is_disabled():
+        return
+    _has_started = True
+    if obstacle := _obstacle():
+        name_unpooled(sys.executable, obstacle)
+    elif "mempool._core" in sys.modules:
+        atexit.register(lambda: os.putenv("MEMPOOL_RUN_FINALISED", str(os.getpid())))
+        _start_pool()
+
+
+def _obstacle() -> str | None:
+    """Load the extension, or say why not. It serves one interpreter in a process's life.
+
+    Another interpreter's arrays reach the pool through malloc, so nothing is said of those unless
+    that leaves an option unmet.
+    """
+    if sys.flags.isolated:
+        return SHUT_OUT.format("-I")
+    if os.environ.get("MEMPOOL_RUN_FINALISED") != str(os.getpid()):
+        try:
+            __import__("mempool._core")
+            return None
+        except ImportError as error:
+            if "interpreter" not in str(error).lower():
+                return f"its mempool cannot be loaded ({error}). Install it in that environment."
+    if any(os.environ.get(f"MEMPOOL_RUN_{name}") for name in ("ARRAYS_ONLY", "CUDA", "LIMIT")):
+        return "only a process's first interpreter has its arrays pooled and limited."
+    return None
+
+
+def _start_pool() -> None:
+    from mempool import _core
+
     setting = os.environ.get
     why_not_malloc = setting("MEMPOOL_RUN_ARRAYS_ONLY") or _core.serve_malloc()
     if not _is_bystander():
+        answer_roll("\n")
+        if setting("MEMPOOL_RUN_STATS") or setting("MEMPOOL_RUN_TRACE"):
+            from mempool._process_end import keep_catching_sigterm
+
+            keep_catching_sigterm()
         if setting("MEMPOOL_RUN_STATS"):
             from mempool._run_stats import RunStats
 
@@ -50,9 +95,10 @@ class Watcher:
     def __init__(self, library: str, limit: str | None) -> None:
         self._library = library
         self._limit = limit
+        self._is_done = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != self._library:
+        if name != self._library or self._is_done:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -62,7 +108,14 @@ class Watcher:
                 return spec
         return None
 
+    def retire(self) -> None:
+        """An import that is going through the list would skip a finder if one were removed."""
+        self._is_done = True
+        if self in sys.meta_path and len(sys._current_frames()) == 1 and not _imp.lock_held():
+            sys.meta_path.remove(self)
+
     def install_pool(self) -> None:
+        from mempool import _core
         from mempool._sizes import parse_limit
 
         try:
@@ -76,7 +129,7 @@ class Watcher:
 
                 install_in_cupy(limit)
         except Exception as error:  # The program itself can still run.
-            print(f"mempool: running {self._library} without the pool: {error}", file=sys.stderr)
+            name_unpooled(f"{self._library} in {sys.executable}", str(error))
 
 
 class Loader:
@@ -90,8 +143,7 @@ class Loader:
         assert module.__spec__ is not None
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        # A new list, since other threads may be going through the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self._watcher]
+        self._watcher.retire()
         self._watcher.install_pool()
 
     def __getattr__(self, name: str) -> "Any":

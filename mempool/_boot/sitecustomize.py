@@ -1,6 +1,7 @@
 """Runs at the start of every Python under `mempool run`, which puts this folder on PYTHONPATH.
 
-It starts mempool if this Python has it, then steps aside for the sitecustomize that it hid.
+mempool.pth has started an installed mempool by now. This starts one that is only on the path, or
+names a Python that has none. Then it steps aside for the sitecustomize that it hid.
 Any version of Python may read it, so it keeps to the oldest syntax.
 """
 
@@ -23,24 +24,30 @@ def find_package():
     return None
 
 
-def start_mempool():
-    # type: () -> None
-    package = find_package()
-    if package is None or not os.path.exists(os.path.join(package, "_startup.py")):
-        return
-    modules = set(sys.modules)
-    sys.path.insert(0, os.path.dirname(package))
+def import_from(folder, name):
+    # type: (str, str) -> None
+    sys.path.insert(0, folder)
     try:
-        __import__("mempool")
+        __import__(name)
     finally:
         del sys.path[0]
-    try:
-        __import__("mempool._core")
-    except ImportError:  # It was built for another Python.
-        for name in set(sys.modules) - modules:
-            del sys.modules[name]
-    else:
-        __import__("mempool._startup", fromlist=["start"]).start()
+
+
+def start_mempool():
+    # type: () -> None
+    import_from(BOOT_FOLDER, "_mempool_notice")
+    notice = sys.modules.pop("_mempool_notice")
+    if notice.is_disabled():
+        return
+    if sys.version_info < (3, 10):  # noqa: UP036
+        notice.name_unpooled(sys.executable, "mempool needs Python 3.10 or later.")
+        return
+    package = find_package()
+    if package is None or not os.path.exists(os.path.join(package, "_startup.py")):
+        notice.name_unpooled(sys.executable, "it lacks mempool. Install it in that environment.")
+        return
+    import_from(os.path.dirname(package), "mempool")
+    __import__("mempool._startup", fromlist=["start"]).start()
 
 
 def step_aside():
@@ -63,7 +70,8 @@ def is_boot_folder(entry):
 
 sys.path[:] = [entry for entry in sys.path if not is_boot_folder(entry)]
 try:
-    if sys.version_info >= (3, 10):  # noqa: UP036
+    if os.environ.get("MEMPOOL_RUN_PREFIX") and "mempool._startup" not in sys.modules:
         start_mempool()
 finally:
-    step_aside()
+    if __name__ in sys.modules:  # A wrapper may run this file without importing it.
+        step_aside()

@@ -4,16 +4,18 @@ import json
 import os
 import re
 import shlex
+import site
 import sys
 
 from mempool._cli.command import BAD_INPUT
-from mempool._cli.environment import pool_variables
+from mempool._cli.environment import Environment, callers_environment, pool_variables
 from mempool._cli.options import OUTPUT_HELP, OUTPUT_OPTIONS, POOL_HELP, POOL_OPTIONS, parse_options
 
 USAGE = "usage: mempool env [--format shell|docker|systemd|json] [options]"
 HELP = f"""{USAGE}
 
 Print variables that pool every Python started with them: eval "$(mempool env)"
+MEMPOOL_DISABLE=1 makes them do nothing.
 
 options:
   --format NAME  `export` lines for a shell (the default), ENV lines for a Dockerfile,
@@ -34,15 +36,27 @@ def main(argv: list[str]) -> int:
         style = options.get("--format", "shell")
         if style not in FORMATS:
             raise ValueError(f"--format needs {OPTIONS['--format']}, not {style!r}")
-        # Unlike a nested `run`, a second `env` replaces the settings of the first.
-        earlier = {name: "" for name in os.environ if name.startswith("MEMPOOL_RUN_")}
-        os.environ.update(earlier)
-        text = _format(earlier | pool_variables(options), style)
+        text = _format(_variables(options, is_for_this_shell=style == "shell"), style)
     except (ImportError, OSError, ValueError) as error:
         print(f"{USAGE}\nmempool env: error: {error}", file=sys.stderr)
         return BAD_INPUT
     sys.stdout.buffer.write(os.fsencode(text + "\n"))
     return 0
+
+
+def _variables(options: dict[str, str], is_for_this_shell: bool) -> Environment:
+    given = callers_environment()
+    # Unlike a nested `run`, a second `env` replaces the settings of the first.
+    earlier = {name: "" for name in given if name.startswith("MEMPOOL_RUN_")}
+    given |= earlier
+    if is_for_this_shell:
+        return earlier | pool_variables(options, given)
+    # An image, a unit or a kernel has a PYTHONPATH of its own, which only need should replace.
+    variables = pool_variables(options, given | {"PYTHONPATH": "", "ASAN_OPTIONS": ""})
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    if any(os.path.exists(os.path.join(folder, "mempool.pth")) for folder in folders):
+        del variables["PYTHONPATH"]
+    return variables
 
 
 def _format(variables: dict[str, str], style: str) -> str:

@@ -1,6 +1,6 @@
 """The variables that put a program, and all that it starts, on the pool.
 
-mempool/_boot/sitecustomize.py and mempool/_startup.py act on them.
+MEMPOOL_RUN_PREFIX is the switch. The files in mempool/_boot start mempool/_startup.py on seeing it.
 """
 
 import os
@@ -13,23 +13,37 @@ BOOT = os.path.join("mempool", "_boot")
 # AddressSanitizer otherwise refuses to start behind any other preloaded library.
 ASAN_OPTION = "verify_asan_link_order=0"
 
+Environment = dict[str, str]
 
-def pool_variables(options: dict[str, str]) -> dict[str, str]:
-    """Return the variables to set. Settings from an enclosing `mempool run` stay in force."""
+
+def callers_environment() -> Environment:
+    """Return the environment as we were given it. In the C locale, Python sets LC_CTYPE."""
+    environment = dict(os.environ)
+    if "LC_CTYPE" in environment and os.path.exists("/proc/self/environ"):
+        del environment["LC_CTYPE"]
+        with open("/proc/self/environ", "rb") as file:
+            for entry in file.read().split(b"\0"):
+                if entry.startswith(b"LC_CTYPE="):
+                    environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment
+
+
+def pool_variables(options: dict[str, str], given: Environment) -> Environment:
+    """Return the variables to add. Settings from an enclosing `mempool run` stay in force."""
     folder = _listable(PACKAGE_FOLDER)
     if os.pathsep in folder:
         raise ValueError(f"PYTHONPATH cannot name {folder}: install mempool in a path with no ':'")
     variables = {
-        "PYTHONPATH": os.pathsep.join([os.path.join(folder, "_boot"), *_users_python_path()]),
+        "PYTHONPATH": os.pathsep.join([os.path.join(folder, "_boot"), *_users_python_path(given)]),
         "MEMPOOL_RUN_PREFIX": sys.prefix + os.pathsep + sys.version[:4],
     }
-    if reason := _why_not_preload(options, folder):
+    if reason := _why_not_preload(options, given, folder):
         variables["MEMPOOL_RUN_ARRAYS_ONLY"] = reason
-        if PRELOAD in os.environ.get("LD_PRELOAD", ""):
-            variables["LD_PRELOAD"] = ":".join(_users_preloads())
+        if PRELOAD in given.get("LD_PRELOAD", ""):
+            variables["LD_PRELOAD"] = ":".join(users_preloads(given))
     else:
-        variables["LD_PRELOAD"] = ":".join([os.path.join(folder, PRELOAD), *_users_preloads()])
-        variables["ASAN_OPTIONS"] = ":".join([ASAN_OPTION, *_users_asan_options()])
+        variables["LD_PRELOAD"] = ":".join([os.path.join(folder, PRELOAD), *users_preloads(given)])
+        variables["ASAN_OPTIONS"] = ":".join([ASAN_OPTION, *_users_asan_options(given)])
     if "--limit" in options:
         from mempool._sizes import parse_limit
 
@@ -49,46 +63,46 @@ def pool_variables(options: dict[str, str]) -> dict[str, str]:
 
         variables["MEMPOOL_RUN_TRACE"] = prepare(options["--trace"])
         variables["MEMPOOL_RUN_ID"] = os.urandom(8).hex()
-        if not reason and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+        if not reason and "ARROW_DEFAULT_MEMORY_POOL" not in given:
             variables["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Its own allocator would hide it.
     return variables
 
 
-def stock_environment() -> dict[str, str]:
-    """Return this environment, less whatever an enclosing `mempool run` or `env` has added."""
+def stock_environment(given: Environment) -> Environment:
+    """Return an environment, less whatever an enclosing `mempool run` or `env` has added."""
     lists = {
-        "PYTHONPATH": _users_python_path(),
-        "LD_PRELOAD": _users_preloads(),
-        "ASAN_OPTIONS": _users_asan_options(),
+        "PYTHONPATH": _users_python_path(given),
+        "LD_PRELOAD": users_preloads(given),
+        "ASAN_OPTIONS": _users_asan_options(given),
     }
     return {
         name: ":".join(lists[name]) if name in lists else value
-        for name, value in os.environ.items()
+        for name, value in given.items()
         if lists.get(name, True) and not name.startswith("MEMPOOL_RUN_")
     }
 
 
-def _entries(name: str) -> list[str]:
-    return os.environ[name].split(":") if os.environ.get(name) else []
+def _entries(given: Environment, name: str) -> list[str]:
+    return given[name].split(":") if given.get(name) else []
 
 
-def _users_python_path() -> list[str]:
-    return [entry for entry in _entries("PYTHONPATH") if not entry.endswith(os.sep + BOOT)]
+def _users_python_path(given: Environment) -> list[str]:
+    return [entry for entry in _entries(given, "PYTHONPATH") if not entry.endswith(os.sep + BOOT)]
 
 
-def _users_preloads() -> list[str]:
-    entries = " ".join(_entries("LD_PRELOAD")).split()
+def users_preloads(given: Environment) -> list[str]:
+    entries = " ".join(_entries(given, "LD_PRELOAD")).split()
     return [entry for entry in entries if os.path.basename(entry) != PRELOAD]
 
 
-def _users_asan_options() -> list[str]:
-    return [entry for entry in _entries("ASAN_OPTIONS") if entry != ASAN_OPTION]
+def _users_asan_options(given: Environment) -> list[str]:
+    return [entry for entry in _entries(given, "ASAN_OPTIONS") if entry != ASAN_OPTION]
 
 
-def _why_not_preload(options: dict[str, str], folder: str) -> str | None:
+def _why_not_preload(options: dict[str, str], given: Environment, folder: str) -> str | None:
     if "--arrays-only" in options:
         return "--arrays-only was given"
-    if inherited := os.environ.get("MEMPOOL_RUN_ARRAYS_ONLY"):
+    if inherited := given.get("MEMPOOL_RUN_ARRAYS_ONLY"):
         return inherited
     if not os.path.exists(os.path.join(folder, PRELOAD)):
         return NO_PRELOAD

@@ -12,7 +12,7 @@ POOL_HELP = """\
 """
 OUTPUT_OPTIONS = {"--stats": None, "--trace": "a file to write, such as run.json"}
 OUTPUT_HELP = """\
-  --stats        print each process's statistics to standard error at exit
+  --stats        say at exit, on standard error, what the pool did for each process
   --trace FILE   record which lines hold the memory, for `mempool report FILE`; or write
                  the report itself, if FILE ends in .html
 """
@@ -31,7 +31,7 @@ def parse_options(
         if option in ("-h", "--help"):
             return {"--help": ""}, []
         if option not in known or (has_value and known[option] is None):
-            hint = "; Python's own options go after `python`" if option[1] != "-" else ""
+            hint = "; Python's own options go after `python`" if option[:2] != "--" else ""
             raise ValueError(f"unknown option {option + has_value + value!r}{hint}")
         if known[option] and not has_value and rest:
             value = rest.pop(0)

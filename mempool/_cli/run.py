@@ -7,15 +7,16 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import enum, 
 import os
 import sys
 
-from mempool._cli.environment import NO_PRELOAD, pool_variables
+from mempool._boot._mempool_notice import is_disabled, name_unpooled
+from mempool._cli.environment import NO_PRELOAD, Environment, callers_environment, pool_variables
 from mempool._cli.options import OUTPUT_HELP, OUTPUT_OPTIONS, POOL_HELP, POOL_OPTIONS, parse_options
-from mempool._cli.program import CommandNotFound, resolve
+from mempool._cli.program import CommandNotFound, is_32_bit, isolating_option, resolve
 
 USAGE = "usage: mempool run [options] (script.py | -m module | -c code | COMMAND) [args...]"
 HELP = f"""{USAGE}
 
 Run a Python program, or any command that starts one, with its memory in the pool.
-Child processes are pooled too.
+Child processes are pooled too. With MEMPOOL_DISABLE=1, it only runs the program.
 
 options:
 {OUTPUT_HELP}{POOL_HELP}"""
@@ -31,10 +32,7 @@ def main(argv: list[str]) -> int:
         if options.get("--trace", "").endswith(".py"):
             raise ValueError(f"--trace needs {OUTPUT_OPTIONS['--trace']}, before the script")
         command = resolve(program)
-        environment = os.environ | pool_variables(options)
-        # Only to a person: scripts get the program's own output, as without mempool.
-        if environment.get("MEMPOOL_RUN_ARRAYS_ONLY") == NO_PRELOAD and os.isatty(2):
-            print(f"mempool: pooling arrays, but not malloc: {NO_PRELOAD}", file=sys.stderr)
+        environment = callers_environment() if is_disabled() else _pooling(command, options)
         # Python ignores these two, and other programs would inherit that.
         for number in _signal.SIGPIPE, _signal.SIGXFSZ:
             _signal.signal(number, _signal.SIG_DFL)
@@ -48,3 +46,19 @@ def main(argv: list[str]) -> int:
         status, message = BAD_USAGE, str(error)
     print(f"mempool run: error: {message}", file=sys.stderr)
     return status
+
+
+def _pooling(command: list[str], options: dict[str, str]) -> Environment:
+    os.environ.setdefault("MEMPOOL_RUN_ID", os.urandom(8).hex())
+    if option := isolating_option(command):  # Nothing of ours may get to run in that Python.
+        from mempool._startup import SHUT_OUT
+
+        name_unpooled(os.path.abspath(command[0]), SHUT_OUT.format(option))
+    given = callers_environment()
+    if is_32_bit(command[0]):  # Its loader would complain of our library.
+        given["MEMPOOL_RUN_ARRAYS_ONLY"] = "the command is a 32-bit program"
+    environment = given | pool_variables(options, given)
+    # Only to a person: scripts get the program's own output, as without mempool.
+    if environment.get("MEMPOOL_RUN_ARRAYS_ONLY") == NO_PRELOAD and os.isatty(2):
+        print(f"mempool: pooling arrays, but not malloc: {NO_PRELOAD}", file=sys.stderr)
+    return environment

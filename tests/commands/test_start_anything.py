@@ -109,13 +109,6 @@ def test_a_build_without_the_preload_pools_arrays_and_says_so(tmp_path):
         assert (b"not malloc: that needs the Linux build" in result.stderr) is expected
 
 
-def test_a_python_without_mempool_is_left_alone(command, tmp_path):
-    subprocess.run([PYTHON, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    code = "import sys; bytearray(2**24); print([n for n in sys.modules if 'mempool' in n])"
-    result = command("run", "--stats", "bare/bin/python", "-c", code)
-    assert (result.stdout, result.stderr) == ("[]\n", "")
-
-
 def test_a_limit_may_be_a_share_of_the_memory(command):
     code = (
         "import mempool, numpy; print(mempool.default_pool().limit, mempool._core.HOST.memory_size)"
@@ -143,10 +136,64 @@ def test_env_pools_later_programs_and_can_be_replaced(probe, tmp_path):
     assert result.stdout == f"native\nstock\nnative\n{PACKAGE}/_boot:{awkward}\n"
 
 
-def test_env_has_other_formats(command):
+def test_env_has_other_formats(command, tmp_path):
     variables = json.loads(command("env", "--format=json", "--limit", "80%").stdout)
     assert variables["MEMPOOL_RUN_LIMIT"] == "80%"
-    line = f'PYTHONPATH="{PACKAGE}/_boot:/a \\"b\\" \\$c"'
     for style, start in ("docker", "ENV "), ("systemd", ""):
-        assert start + line in command("env", "--format", style, PYTHONPATH='/a "b" $c').stdout
+        text = command("env", "--format", style, "--trace", 'a "b" $c', PYTHONPATH="/mine").stdout
+        assert f'{start}MEMPOOL_RUN_TRACE="{tmp_path}/a \\"b\\" \\$c"' in text
+        assert "PYTHONPATH" not in text
     assert "one of shell" in command("env", "--format", "csh", status=2).stderr
+
+
+@pytest.mark.linux
+def test_saved_variables_pool_until_they_are_disabled(command, probe, tmp_path):
+    saved = json.loads(command("env", "--format=json", "--stats", PYTHONPATH="/mine").stdout)
+    assert "PYTHONPATH" not in saved
+    for disable, expected in ("0", "native\n"), ("1", "stock\n"):
+        environment = os.environ | saved | {"MEMPOOL_DISABLE": disable}
+        result = subprocess.run([PYTHON, probe], env=environment, capture_output=True, text=True)
+        assert (result.stdout, result.stderr == "") == (expected, disable == "1")
+
+
+def test_a_disabled_run_only_runs_the_program(command, tmp_path):
+    result = command("run", "--stats", "--trace=run.json", "env", MEMPOOL_DISABLE=1)
+    assert "MEMPOOL_RUN" not in result.stdout and "libmempool" not in result.stdout
+    assert result.stderr == "" and not any(tmp_path.iterdir())
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("given", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_environment_is_the_callers_but_for_our_variables(given):
+    shown = subprocess.check_output([PYTHON, "-m", "mempool", "run", "env"], env=given, text=True)
+    ours = "MEMPOOL_RUN_", "PYTHONPATH=", "LD_PRELOAD=", "ASAN_OPTIONS="
+    assert dict(line.split("=") for line in shown.split() if not line.startswith(ours)) == given
+
+
+@pytest.mark.parametrize("name", ["tool", "tool.py"])
+@pytest.mark.parametrize("line", ["{} -O", " {} -O\r", "/usr/bin/env -S {} -O"])
+def test_a_files_interpreter_and_flags_are_honoured(command, bare_python, tmp_path, name, line):
+    script = "import sys; print(sys.executable, __debug__, sys.argv)"
+    (tmp_path / name).write_text(f"#!{line.format(bare_python)}\n{script}")
+    assert command("run", name, "-x").stdout == f"{bare_python} False ['{name}', '-x']\n"
+
+
+def test_env_python_is_sought_on_path_except_for_a_py_file(command, write, bare_python):
+    for name, expected in ("tool", bare_python), ("tool.py", PYTHON):
+        write(name, "#!/usr/bin/env python\nimport sys; print(sys.executable)", 0o755)
+        assert command("run", name, PATH=bare_python.parent).stdout == f"{expected}\n"
+
+
+@pytest.mark.parametrize("absent", ["/absent/python3", r"C:\Python\python.exe"])
+def test_a_python_that_does_not_exist_is_replaced_but_not_in_silence(command, write, absent):
+    result = command("run", write("old.py", f"#!{absent}\nprint('ran')"))
+    assert result.stdout == "ran\n" and f"{absent}, which does not exist" in result.stderr
+
+
+def test_a_command_beside_mempool_is_not_passed_over_in_silence(command, write, tmp_path):
+    beside = Path(PYTHON).with_name("mempool")
+    other = write("other/mempool", "#!/bin/sh\necho other", 0o755)
+    result = command("run", "mempool", PATH=other.parent)
+    assert result.stdout == "other\n" and f"name {beside}" in result.stderr
+    (tmp_path / "mempool.d").symlink_to(beside.parent)
+    assert command("run", "mempool", "--version", PATH=tmp_path / "mempool.d").stderr == ""

@@ -15,8 +15,9 @@ import signal, sys
 print(__name__, globals().get("__file__"), getattr(__spec__, "name", None), sorted(globals()))
 print(sys.argv, sys.orig_argv[1:], sys.path, sys.flags, "numpy" in sys.modules)
 print([signal.getsignal(number) for number in (signal.SIGINT, signal.SIGPIPE)])
+finders = sys.meta_path
 import numpy
-print(type(numpy.__loader__), type(numpy.__spec__.loader), len(sys.meta_path))
+print(type(numpy.__loader__), type(numpy.__spec__.loader), len(finders), finders is sys.meta_path)
 def fail():
     raise KeyError(numpy.ones(3).sum())
 fail()
@@ -88,6 +89,25 @@ def test_the_users_own_sitecustomize_still_runs(tmp_path):
     assert outcome([*RUN, "-c", code], tmp_path, env=environment) == (0, "mine True\n", "")
 
 
+def test_importing_numpy_makes_no_other_threads_import_skip_a_finder(tmp_path):
+    code = """if True:
+        import sys, threading
+        entered, imported = threading.Event(), threading.Event()
+        def go_through_finders():
+            finders, met = list(sys.meta_path), []
+            for finder in sys.meta_path:
+                met.append(finder)
+                entered.set()
+                imported.wait()
+            print(met == finders)
+        threading.Thread(target=go_through_finders).start()
+        entered.wait()
+        import numpy
+        imported.set()
+    """
+    assert outcome([*RUN, "-c", code], tmp_path) == (0, "True\n", "")
+
+
 @pytest.mark.parametrize("first", ["install()", "Pool().zeros(1)", "plan", "Pool().__enter__()"])
 def test_the_program_may_use_mempool_before_numpy(tmp_path, first):
     code = (
@@ -124,6 +144,7 @@ if __name__ == "__main__":
         (["-m"], "name a script"),
         (["--limit"], "needs a size"),
         (["--limit", "much", "x.py"], "cannot read --limit 'much'"),
+        (["-="], "unknown option '-='"),
         (["--fast", "x.py"], "unknown option '--fast'"),
     ],
 )
