@@ -3,6 +3,7 @@
 import fcntl
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,27 @@ def test_under_sanitizers(name, sanitizers):
 def test_address_sanitizer_sees_into_the_pool(mistake, size):
     result = make(ADDRESS, "misuse", "run-misuse", f"ARGS={mistake} {size}")
     assert "use-after-poison" in result.stderr
+
+
+def symbols(compiled, selection):
+    command = ["nm", "--extern-only", selection, "--format=posix", compiled]
+    return {line.split()[0] for line in subprocess.check_output(command, text=True).splitlines()}
+
+
+def test_no_files_of_the_pool_call_each_other_in_a_ring():
+    assert make(ADDRESS, "test_table", "run-test_table").returncode == 0
+    layers = ["core", "host", "malloc"]
+    folder = BUILD / f"c-{ADDRESS.replace(',', '-')}/csrc"
+    sources = [path for layer in layers for path in (BUILD.parent / "csrc" / layer).glob("*.c")]
+    objects = [folder / path.parent.name / f"{path.stem}.o" for path in sources]
+    objects = [path for path in objects if path.stem != "preload"]
+    homes = {name: path for path in objects for name in symbols(path, "--defined-only")}
+    uses = {
+        path: {homes[name] for name in symbols(path, "--undefined-only") if name in homes}
+        for path in objects
+    }
+    assert len(list(TopologicalSorter(uses).static_order())) == len(objects) > 25
+    for path, used in uses.items():
+        assert all(
+            layers.index(each.parent.name) <= layers.index(path.parent.name) for each in used
+        )

@@ -54,7 +54,7 @@ static void add_shard(mp_stats *counts, const mp_shard *shard) {
     counts->reuse_count += shard->allocations;
     counts->total_allocated += shard->allocated;
     counts->deallocation_count += shard->deallocations;
-    counts->total_deallocated += shard->deallocated;
+    counts->total_deallocated += shard->allocated + shard->credit - shard->overdraft;
     counts->memset_count += shard->fills;
 }
 
@@ -64,7 +64,7 @@ static void settle(mp_shard *shard, mp_ledger *ledger) {
     for (; ledger; ledger = ledger->parent)
         add_shard(&ledger->counts, shard);
     shard->credit = shard->overdraft = shard->allocations = shard->allocated = 0;
-    shard->deallocations = shard->deallocated = shard->fills = 0;
+    shard->deallocations = shard->fills = 0;
 }
 
 static void settle_own(mp_shard *own) {

@@ -33,9 +33,9 @@ typedef struct mp_shard {
     bool needs_fence;            /* the kernel cannot fence the owner for us */
     bool may_overdraw;
     size_t credit, overdraft;
-    size_t allocations, allocated, deallocations, deallocated, fills;
-    mp_ledger
-        *closed_ledger; /* what `ledger` was, while another thread closes or pauses the shard */
+    size_t allocations, allocated, deallocations, fills; /* the bytes freed follow from the rest */
+    /* What `ledger` was, while another thread closes or pauses the shard. */
+    mp_ledger *closed_ledger;
     mp_link among_open;
 } mp_shard;
 
@@ -77,7 +77,6 @@ static inline void mp_shard_spend(mp_shard *shard, size_t size, bool filled) {
 static inline void mp_shard_refund(mp_shard *shard, size_t size) {
     shard->credit += size;
     shard->deallocations++;
-    shard->deallocated += size;
 }
 
 void mp_ledgers_initialize(void);

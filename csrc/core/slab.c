@@ -87,17 +87,28 @@ static void flip(mp_slab *slab, size_t unit, unsigned count) {
     slab->free_units[unit / 64 + 1] ^= (uint64_t)(mask >> 64);
 }
 
+/* The word where the calling thread's last search ended. Threads start apart, so that the tags of
+ * their slots share no cache line. */
+static unsigned *own_cursor(void) {
+    enum { UNSET = MP_SLAB_WORDS, STRIDE = 14 };
+    static atomic_uint threads;
+    static MP_THREAD_LOCAL unsigned cursor = UNSET;
+    if (cursor == UNSET) cursor = atomic_fetch_add(&threads, STRIDE) % MP_SLAB_WORDS;
+    return &cursor;
+}
+
 /* The first unit of a free run that is long enough, or MP_SLAB_UNITS. */
-static size_t find_gap(mp_slab *slab, unsigned count) {
+static size_t find_gap(const mp_slab *slab, unsigned count) {
+    unsigned *cursor = own_cursor();
     for (unsigned tried = 0; tried < MP_SLAB_WORDS; tried++) {
-        unsigned word = (slab->cursor + tried) % MP_SLAB_WORDS;
+        unsigned word = (*cursor + tried) % MP_SLAB_WORDS;
         two_words starts = words_at(slab, word); /* of free runs of `length` */
         for (unsigned length = 1, step; (uint64_t)starts && length < count; length += step) {
             step = (unsigned)mp_min(length, count - length);
             starts &= starts >> step;
         }
         if (!(uint64_t)starts) continue;
-        slab->cursor = (uint8_t)word;
+        *cursor = word;
         return word * 64 + (size_t)__builtin_ctzll((uint64_t)starts);
     }
     return MP_SLAB_UNITS;

@@ -26,10 +26,9 @@ typedef struct {
     uint32_t used_at;    /* the slabs' epoch, while it is listed by age; otherwise 0 */
     uint16_t taken;      /* units that are live or in a thread's cache */
     uint8_t longest_gap; /* its bin: no run of free units is longer, unless this is the most */
-    uint8_t cursor;      /* the word where the last search ended */
     uint64_t free_units[MP_SLAB_WORDS + 1]; /* the last is always 0 */
-    uint16_t
-        tags[MP_SLAB_UNITS]; /* where a live slot starts, the bytes requested plus one; else 0 */
+    /* Where a live slot starts, the bytes requested plus one; elsewhere 0. */
+    uint16_t tags[MP_SLAB_UNITS];
 } mp_slab;
 
 struct mp_slabs {

@@ -18,11 +18,10 @@ struct mp_pool {
 
     pthread_mutex_t lock; /* guards the rest */
     bool locked_for_fork;
-    bool lost_to_fork;   /* its limit stays 0 */
-    size_t native_bytes; /* of the heap's used and loose bytes */
-    size_t
-        uncounted_bytes; /* of live arrays' blocks: those being replaced, and debugging's guards */
-    size_t admitted_bytes; /* under the limit, for calls that have dropped the lock */
+    bool lost_to_fork;      /* its limit stays 0 */
+    size_t native_bytes;    /* of the heap's used and loose bytes */
+    size_t uncounted_bytes; /* of arrays being replaced, and of debugging's guards */
+    size_t admitted_bytes;  /* under the limit, for calls that have dropped the lock */
     mp_list thread_caches;
     size_t thread_cache_bytes; /* the sum of their allowances */
     unsigned allowances_denied;

@@ -167,11 +167,11 @@ void mp_cache_empty(mp_heap *heap) {
 
 /* The same rule for the whole process. The cache also makes way for as much growth again, which may
  * come before the next look. */
-size_t mp_cache_make_way(mp_heap *heap, size_t resident) {
+size_t mp_cache_make_way(mp_heap *heap, size_t resident, size_t held) {
     mp_cache *cache = cache_of(heap);
     size_t cached = mp_heap_cached(heap);
     size_t need = mp_excess(resident + mp_excess(cache->recent_peak, heap->used), cached);
-    size_t others = mp_excess(resident, mp_heap_committed(heap));
+    size_t others = mp_excess(resident, held);
     size_t growth =
         cache->resident_need ? mp_min(mp_excess(others, cache->most_others), MOST_GROWTH) : 0;
     cache->most_others = cache->resident_need ? mp_max(cache->most_others, others) : others;

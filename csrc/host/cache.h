@@ -53,9 +53,9 @@ void mp_cache_empty(mp_heap *heap);
 
 /* ---- For the janitor, which then calls the last until it returns false ---- */
 
-/* Marks for release what other memory needs to keep the process's peak where it is. Returns by how
- * much that memory has passed its highest. */
-size_t mp_cache_make_way(mp_heap *heap, size_t resident);
+/* Marks for release what other memory needs to keep the process's peak where it is. `held` is the
+ * heap's part of the `resident` bytes. Returns by how much the rest has passed its highest. */
+size_t mp_cache_make_way(mp_heap *heap, size_t resident, size_t held);
 /* Marks for release what has not been needed since the last call, or everything. */
 void mp_cache_sweep(mp_heap *heap, bool everything);
 bool mp_cache_release_some(mp_heap *heap);

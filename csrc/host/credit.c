@@ -6,6 +6,7 @@
 #include "core/thread_cache.h"
 #include "host/host.h"
 #include "host/notes.h"
+#include "os/libc_heap.h"
 #include "os/os.h"
 
 /* What a site has before its first audit. All such sites together have this much, and a 16th of
@@ -23,7 +24,7 @@ enum {
 
 typedef enum {
     UNPROVEN,
-    SPARSE,      /* no credit */
+    SPARSE,      /* no more than the unproven have, and that only if it frees its blocks */
     HALF_FILLED, /* enough for temporaries, but not for a pile that would waste up to half */
     FILLED,      /* four times what it held, so that it is audited a logarithmic number of times */
 } standing;
@@ -142,7 +143,8 @@ static size_t audit(mp_credit *credit, mp_extent *block, bool is_freed) {
         site->failures = site->to_decline = 0;
     } else {
         bool is_half = share >= WHOLE / 2;
-        set_standing(credit, site, is_half ? HALF_FILLED : SPARSE, is_half ? 3 * size : 0);
+        size_t limit = is_half ? 3 * size : is_freed ? FIRST_CREDIT : 0;
+        set_standing(credit, site, is_half ? HALF_FILLED : SPARSE, limit);
         site->failures = (uint8_t)mp_min(site->failures + 1u, MOST_FAILURES);
         site->to_decline = (uint16_t)(2 << 2 * site->failures);
     }
@@ -151,11 +153,15 @@ static size_t audit(mp_credit *credit, mp_extent *block, bool is_freed) {
 
 /* ---- Requests ---- */
 
-static bool has_credit(const mp_credit *credit, const mp_site *site, size_t size, size_t used) {
-    if (site->charged + size > site->limit) return false;
-    if (LOAD(site->standing) != UNPROVEN) return true;
-    return site->requests < MOST_UNAUDITED &&
-           credit->unproven_bytes + size <= FIRST_CREDIT + used / 16;
+static bool has_credit(const mp_credit *credit, const mp_site *site, const mp_demand *demand,
+                       size_t used) {
+    standing found = LOAD(site->standing);
+    if (site->charged + demand->size > site->limit) return false;
+    if (found >= HALF_FILLED) return true;
+    if (found == UNPROVEN && site->requests >= MOST_UNAUDITED) return false;
+    /* Clearing warm pages that will not be written costs more than a new mapping does. */
+    if (found == SPARSE && demand->zeroed && mp_libc_might_map(demand->size)) return false;
+    return credit->unproven_bytes + demand->size <= FIRST_CREDIT + used / 16;
 }
 
 mp_grant mp_credit_ask(mp_credit *credit, const mp_demand *demand, size_t used) {
@@ -167,9 +173,10 @@ mp_grant mp_credit_ask(mp_credit *credit, const mp_demand *demand, size_t used) 
         site->epoch = credit->epoch;
         site->limit = mp_min(site->limit, FIRST_CREDIT);
     }
-    if (site->audited && !has_credit(credit, site, size, used)) audit(credit, site->audited, false);
+    if (site->audited && !has_credit(credit, site, demand, used))
+        audit(credit, site->audited, false);
     mp_grant grant = {MP_AUDIT, site, size / WHOLE * site->share};
-    if (has_credit(credit, site, size, used)) {
+    if (has_credit(credit, site, demand, used)) {
         grant.kind = MP_ON_CREDIT;
         site->requests += LOAD(site->standing) == UNPROVEN;
     } else if (site->to_decline) {

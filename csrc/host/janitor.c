@@ -27,7 +27,8 @@ static void tick(mp_pool *pool) {
     mp_addresses_tidy(heap);
     mp_thread_caches_recall_large(pool);
     if (mp_heap_cached(heap) + mp_slabs_cached(&pool->slabs) <= MP_LEAST_MARGIN) return;
-    size_t growth = mp_cache_make_way(heap, mp_os_anonymous_bytes());
+    size_t held = mp_heap_committed(heap) - pool->slabs.released_bytes;
+    size_t growth = mp_cache_make_way(heap, mp_os_anonymous_bytes(), held);
     mp_slabs_make_way(&pool->slabs, heap, growth);
 }
 

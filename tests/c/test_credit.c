@@ -1,5 +1,6 @@
 /* Which requests get the pool's warm pages, and which go to the system's allocator. */
 #include "core/state.h"
+#include "host/wakeup.h"
 #include "testing.h"
 
 #define LARGE (12 * MP_MIB) /* beyond any site's first credit */
@@ -90,6 +91,12 @@ static void half_filled_blocks_are_reused_but_not_piled_up(void) {
         drop(kept[i]);
 }
 
+static void a_bare_temporary_of_modest_size_is_reused(void) {
+    for (int turn = 0; turn < 100; turn++)
+        drop(make(OTHER, MP_MIB, 100));
+    EXPECT(mp_pool_stats(pool).reuse_count >= 95);
+}
+
 static void zeros_that_are_only_read_earn_nothing(void) {
     site = OTHER;
     for (int turn = 0; turn < 2; turn++) {
@@ -145,12 +152,15 @@ static void run(void (*test)(void)) {
 }
 
 int main(void) {
+    mp_host_backend();
+    mp_wakeup_suspend(); /* so that a slow run loses nothing to the janitor */
     mp_host_set_stack_reader(read_site);
     run(a_site_that_fills_its_blocks_is_audited_once);
     run(a_site_that_keeps_bare_blocks_takes_only_its_first_credit);
     run(first_credits_are_bounded_in_total);
     run(blocks_that_are_filled_later_earn_credit_too);
     run(half_filled_blocks_are_reused_but_not_piled_up);
+    run(a_bare_temporary_of_modest_size_is_reused);
     run(zeros_that_are_only_read_earn_nothing);
     run(a_site_can_mend_its_ways);
     run(a_threads_cache_is_no_way_round_credit);

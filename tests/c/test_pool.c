@@ -163,7 +163,7 @@ static void memory_stays_near_the_peak_of_live_bytes(void) {
     finish(pool);
 }
 
-static void barely_touched_blocks_are_not_cached(void) {
+static void barely_touched_blocks_are_cached_only_up_to_the_first_credit(void) {
     mp_pool *pool = new_pool();
     char *blocks[300];
     for (int round = 0; round < 3; round++) {
@@ -176,7 +176,7 @@ static void barely_touched_blocks_are_not_cached(void) {
             mp_free(pool, blocks[round ? i * (round * 6 - 5) % 300 : 299 - i]);
         expect_sound(pool);
         mp_free(pool, mp_alloc(pool, 20000));
-        EXPECT(mp_pool_stats(pool).cached_bytes < 2 * MP_MIB);
+        EXPECT(mp_pool_stats(pool).cached_bytes < 12 * MP_MIB);
     }
     finish(pool);
 }
@@ -216,7 +216,7 @@ static void check_names_a_broken_rule(void) {
     mp_pool *pool = new_pool();
     char *block = filled(pool, 100, 1);
     mp_lock(pool);
-    mp_slab_of(block)->tags[0]++;
+    ++*mp_slab_live_tag(mp_slab_of(block), block);
     mp_unlock(pool);
     EXPECT(strstr(mp_pool_check(pool), "current usage"));
     mp_pool_release(pool);
@@ -304,7 +304,7 @@ int main(void) {
     bytes_freed_above_the_limit_cannot_be_taken_again();
     resizing_keeps_contents();
     memory_stays_near_the_peak_of_live_bytes();
-    barely_touched_blocks_are_not_cached();
+    barely_touched_blocks_are_cached_only_up_to_the_first_credit();
     locked_pages_are_given_back_too();
     the_cache_shrinks_with_the_memory();
     growing_blocks_do_not_use_up_the_kernels_mappings();

@@ -1,11 +1,9 @@
 """Programs of arrays and malloc blocks hold no more under `mempool run` than without."""
 
 import platform
-import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -80,7 +78,7 @@ PROGRAMS = {
         blocks = small_blocks(100)
         report("VmHWM")
     """,
-    "loans are recalled bit by bit": """
+    "unwritten arrays are kept while others grow": """
         [filled(36 * MIB) for _ in range(3)]
         kept = [np.empty(36 * MIB, "uint8") for _ in range(3)]
         arrays = [filled(64 * KIB) for _ in range(1800)]
@@ -108,7 +106,6 @@ SCATTERED = """
             ctypes.memset(block + offset, 1, 1)
     report("VmHWM")
 """
-KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
 def figures(code):
@@ -127,9 +124,7 @@ def test_no_more_memory_than_stock(name):
 @pytest.mark.parametrize("call", ["malloc(60 * MIB)", "calloc(60 * MIB, 1)"])
 def test_scattered_writes_keep_no_huge_pages(call):
     stock, pooled = figures(SCATTERED.format(call))
-    shrinker = Path("/sys/kernel/mm/transparent_hugepage/shrink_underused")
-    drops_zeros = KERNEL >= (6, 12) and (not shrinker.exists() or shrinker.read_text() == "1\n")
-    assert pooled <= 1.1 * stock + (16 << 10) + (0 if drops_zeros else 120 << 10)
+    assert pooled <= 1.1 * stock + (16 << 10)
 
 
 def test_freeing_small_bare_arrays_takes_few_faults():

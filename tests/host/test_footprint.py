@@ -95,7 +95,7 @@ BARELY_TOUCHED = """
 )
 def test_barely_touched_arrays_cost_no_more_than_under_numpy(isolated, make, size, where):
     stock, pooled = (int(isolated(BARELY_TOUCHED, make, size, where, flag)) for flag in (0, 1))
-    assert pooled <= stock + (6 << 20)
+    assert pooled <= stock + (20 << 20)  # the first credit, and the huge pages around it
 
 
 @pytest.mark.parametrize("switch", ["0", "1"])
@@ -113,13 +113,12 @@ def test_a_warm_loop_does_not_fault(isolated, switch):
                 b = np.zeros(size)
                 b += a * 2
 
-        for _ in range(4):
-            turn()
-        pool.reset_stats()
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        for _ in range(4):
-            turn()
-        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+        for _ in range(2):
+            pool.reset_stats()
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(4):
+                turn()
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
         assert faults < pool.stats().total_allocated / 4096 / 100, faults
         """,
         env={**os.environ, "NUMPY_MADVISE_HUGEPAGE": switch},
@@ -234,7 +233,7 @@ def test_fork_finds_no_thread_and_no_cache_of_ours(isolated):
         pool = mempool.install()
         for _ in range(5):
             np.ones(10 * MIB)
-            assert len(os.listdir("/proc/self/task")) in (2, 3)  # the third prefaults
+            assert len(os.listdir("/proc/self/task")) == 2
             cached = resident()
             if os.fork() == 0:
                 os._exit(int(resident() > cached - 70 * MIB or pool.stats().cached_bytes > MIB))
@@ -303,38 +302,13 @@ def test_zeros_that_stay_bare_do_not_push_out_those_that_are_filled(isolated):
             return signal[::4096].sum() + kernel[:50_000].sum()
 
         faults = []
-        for _ in range(12):
+        for _ in range(20):
             assert turn() == 51_268
             faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
-        assert faults[-1] - faults[-3] < 4000, np.diff(faults)
+        assert faults[-1] - faults[-6] < 4000, np.diff(faults)
         """,
         env={**os.environ, "NUMPY_MADVISE_HUGEPAGE": "0"},
     )
-
-
-def test_recalling_a_loan_loses_no_write(isolated):
-    isolated("""
-        import threading
-
-        pool = mempool.install()
-
-        def write_here_and_there(array, places):
-            for place in places:
-                array[place] = place + 1
-                time.sleep(0)
-
-        for turn in range(6):
-            np.ones(6 * MIB, "int64")
-            lent = np.empty(6 * MIB, "int64")
-            places = np.random.default_rng(turn).choice(len(lent) // 2, 3000)
-            writer = threading.Thread(target=write_here_and_there, args=(lent, places))
-            writer.start()
-            np.ones(7 * MIB)  # raises the peak
-            writer.join()
-            assert (lent[places] == places + 1).all()
-            del lent, writer
-            pool.trim()
-    """)
 
 
 def test_threads_share_one_budget_for_their_caches(isolated):
@@ -390,13 +364,15 @@ def test_an_array_can_grow_to_fill_an_address_limit(isolated):
 
 
 def test_unwritten_arrays_of_under_two_pages_get_no_huge_pages(isolated):
-    isolated("""
-        mempool.install()
+    code = """
+        if sys.argv[1] == "pooled":
+            mempool.install()
         filled = [np.ones(MIB, "uint8") for _ in range(8)]
         start = resident()
         arrays = [np.empty(8000, "uint8") for _ in range(20_000)]
-        assert resident() < start + 30 * MIB
-    """)
+        print(resident() - start)
+    """
+    assert int(isolated(code, "pooled")) < int(isolated(code, "stock")) + (16 << 20)
 
 
 def test_arrays_that_grow_once_come_to_reuse_their_pages(isolated):
@@ -416,7 +392,7 @@ def test_arrays_that_grow_once_come_to_reuse_their_pages(isolated):
 
 
 @pytest.mark.linux
-def test_the_kernel_is_not_left_to_fill_recalled_loans_with_huge_pages(isolated):
+def test_the_kernel_is_not_left_to_fill_unwritten_arrays_with_huge_pages(isolated):
     isolated("""
         import re
 

@@ -4,6 +4,7 @@ import ctypes.util
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -26,9 +27,9 @@ LIBC = """
 ALLOWED_CALLS = """
     brk clock_gettime clock_nanosleep clone clone3 close close_range exit exit_group fstat futex
     getpid getrlimit gettid madvise membarrier mmap mprotect mremap msync munlock munmap nanosleep
-    newfstatat open openat prctl pread64 prlimit64 process_vm_readv read rseq rt_sigaction
+    newfstatat open openat prctl pread64 prlimit64 read rseq rt_sigaction
     rt_sigprocmask sched_getaffinity sched_yield set_robust_list sysinfo tgkill wait4 write
-    getrusage ioctl pselect6 select
+    getrusage pselect6 select
 """
 
 
@@ -85,6 +86,24 @@ def test_only_calls_that_sandboxes_allow_are_made(isolated):
         os._exit(0)
     """
     isolated(code, ALLOWED_CALLS, env=ONE_THREAD)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.linux
+def test_no_page_is_ever_freed_lazily(tmp_path):
+    """Some kernels drop such a page even after it has been written."""
+    code = """if True:
+        import time, numpy as np
+        for size in (20_000, 1 << 20, 8 << 20):
+            [np.ones(size) for _ in range(4)]
+            kept = [np.empty(size) for _ in range(6)], bytes(size)
+        time.sleep(3.2)
+    """
+    log = tmp_path / "calls"
+    tracer = ["strace", "-f", "-e", "trace=madvise", "-o", log]
+    subprocess.run([*tracer, sys.executable, "-m", "mempool", "run", "-c", code], check=True)
+    assert "MADV_HUGEPAGE" in log.read_text() or "MADV_DONTNEED" in log.read_text()
+    assert "MADV_FREE" not in log.read_text()
 
 
 @pytest.mark.linux
@@ -219,7 +238,7 @@ def test_reading_statistics_changes_nothing(isolated):
         pool.stats()
         addresses = []
         for turn in range(2000):
-            addresses.append(np.empty(10 + turn % 7 * 2000).ctypes.data)
+            addresses.append(np.ones(10 + turn % 7 * 2000).ctypes.data)
             if sys.argv[1] == "read":
                 pool.stats(), mempool.stats()
         print([address - addresses[0] for address in addresses], pool.stats().reuse_count)

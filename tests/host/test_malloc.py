@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.linux
+FAULTS = Path(__file__).parent / "faults"
 PRELUDE = """
 import ctypes, os, sys
 import mempool
@@ -168,9 +170,32 @@ def test_arrays_reuse_what_malloc_freed():
         pool = mempool.install()
         libc.free(ctypes.memset(libc.malloc(40 << 20), 1, 40 << 20))
         pool.reset_stats()
-        np.empty(30 << 20, "uint8")
+        np.empty(7 << 20, "uint8")
         assert pool.stats().reuse_count == 1
     """)
+
+
+@pytest.mark.parametrize("size", [100 << 10, 1 << 20, 40 << 20])
+@pytest.mark.parametrize("earlier", [0, 1000], ids=["first block", "from the thread's cache"])
+def test_a_double_free_aborts_at_once(size, earlier):
+    code = f"""{PRELUDE}
+for _ in range({earlier}):
+    libc.free(ctypes.memset(libc.malloc(100 << 10), 1, 100 << 10))
+block = ctypes.memset(libc.malloc({size}), 1, {size})
+libc.free(block)
+print("freed once", flush=True)
+libc.free(block)
+print("freed twice")
+"""
+    command = [sys.executable, "-m", "mempool", "run", "-c", code]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stdout) == (-signal.SIGABRT, "freed once\n")
+    assert "mempool: double free" in result.stderr
+
+
+@pytest.mark.parametrize("program", sorted(FAULTS.glob("*.py")), ids=lambda path: path.stem)
+def test_what_works_under_the_system_allocator_still_does(program):
+    subprocess.run([sys.executable, "-m", "mempool", "run", program], check=True, timeout=120)
 
 
 @pytest.mark.skipif("t" in sys.abiflags, reason="free-threaded objects bypass the raw allocator")

@@ -3,6 +3,8 @@
 import contextvars
 import gc
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -136,20 +138,32 @@ def resident_bytes():
         return int(figures.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-@pytest.mark.parametrize("make", [np.zeros, np.empty])
+BARELY_WRITTEN = """
+import os, sys, numpy as np, mempool
+
+def resident_bytes():
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+def step():
+    tables = [getattr(np, sys.argv[2])(int(sys.argv[4]), "uint8") for _ in range(int(sys.argv[3]))]
+    for table in tables:
+        table[:10] = 1
+    return resident_bytes()
+
+function = mempool.planned(step) if sys.argv[1] == "planned" else step
+with mempool.Pool():
+    print(-resident_bytes() + max(function() for _ in range(5)))
+"""
+
+
+@pytest.mark.parametrize("make", ["zeros", "empty"])
 @pytest.mark.parametrize(("count", "size"), [(20, 20_000_000), (300, 1_000_000)])
 def test_barely_written_arrays_cost_no_more_than_unplanned(make, count, size):
-    def step():
-        tables = [make(size, np.uint8) for _ in range(count)]
-        for table in tables:
-            table[:10] = 1
-        return resident_bytes()
+    def growth(side):  # In a new process, since calloc's cost depends on what its heap has held.
+        arguments = [BARELY_WRITTEN, side, make, str(count), str(size)]
+        return int(subprocess.check_output([sys.executable, "-c", *arguments]))
 
-    def growth(function):
-        with mempool.Pool():
-            return -resident_bytes() + max(function() for _ in range(5))
-
-    assert growth(mempool.planned(step)) <= 1.1 * growth(step) + 2**24
+    assert growth("planned") <= 1.1 * growth("unplanned") + 2**24
 
 
 def test_computed_zeros_are_planned(pool):
