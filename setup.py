@@ -5,7 +5,6 @@ MEMPOOL_PORTABLE=1 builds the back end of other systems, which leaves malloc alo
 """
 
 import os
-import platform
 import shlex
 import sys
 import zlib
@@ -70,10 +69,7 @@ def libraries() -> list[Library]:
     if PORTABLE:
         return [library("libmempool", sources, ["-O3", "-DMP_PORTABLE"], ["dl", "m"])]
     preload = library("libmempool_preload", [PRELOAD], ["-O2"], [])
-    # It must load under any C library. An old glibc has dlsym in libdl, a name that musl ignores.
-    preload.extra_link_args += ["-nodefaultlibs", "-lgcc"]
-    if platform.libc_ver()[0] == "glibc":
-        preload.extra_link_args += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
+    preload.extra_link_args += ["-nodefaultlibs", "-lgcc"]  # It must load under any C library.
     return [library("libmempool", sources, ["-O3"], ["dl", "m"]), preload]
 
 

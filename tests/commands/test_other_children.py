@@ -1,6 +1,5 @@
 """Children that are not Python neither die nor print because of the preloaded library."""
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -39,10 +38,9 @@ def test_one_built_on_musl(command, tmp_path):
     assert command("run", "./child").stderr == ""
 
 
-def test_one_on_an_older_glibc_is_asked_for_no_newer_version():
+def test_one_on_an_older_glibc_is_asked_for_no_library_or_version():
     listing = subprocess.check_output(["readelf", "-dV", PRELOAD], text=True)
-    assert set(re.findall(r"Shared library: \[(.*)\]", listing)) <= {"libdl.so.2"}
-    assert set(re.findall(r"Name: (GLIBC\S*)", listing)) <= {"GLIBC_2.2.5", "GLIBC_2.17"}
+    assert "(SONAME)" in listing and "(NEEDED)" not in listing and "GLIBC" not in listing
 
 
 def test_one_with_its_own_sanitizer_options(command, tmp_path):

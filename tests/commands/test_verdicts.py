@@ -31,7 +31,7 @@ def scaled(factor, seconds=STEADY):
             runs(STEADY),
             runs(scaled(0.5)),
             "faster",
-            "2.00 times as fast (95% interval 1.97 to 2.03)",
+            "2.00 times as fast (95% interval 1.99 to 2.01)",
         ),
         (runs(STEADY), runs(scaled(2)), "slower", "slower with mempool, 0.50"),
         (runs(STEADY), runs(scaled(0.99)), "same", "about the same with mempool"),
