@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SHUT_OUT = "{} keeps mempool out. Drop that option, or call mempool.install() in the program."
+IN_A_SUBINTERPRETER = "Interpreter change detected", "in subinterpreters"  # Cython's, and Python's
 
 _has_started = False  # In a virtual environment, Python may read a .pth file twice.
 
@@ -46,7 +47,7 @@ def _obstacle() -> str | None:
             __import__("mempool._core")
             return None
         except ImportError as error:
-            if "interpreter" not in str(error).lower():
+            if not any(sign in str(error) for sign in IN_A_SUBINTERPRETER):
                 return f"its mempool cannot be loaded ({error}). Install it in that environment."
     if any(os.environ.get(f"MEMPOOL_RUN_{name}") for name in ("ARRAYS_ONLY", "CUDA", "LIMIT")):
         return "only a process's first interpreter has its arrays pooled and limited."

@@ -1,6 +1,7 @@
 """Every Python under `mempool run` is either pooled or named."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -27,6 +28,17 @@ def test_the_pool_limit_and_trace_survive_the_loss_of_pythonpath(command, write,
     result = command("run", "--limit=8MiB", "--trace=run.json", "job.sh")
     assert (result.stdout, result.stderr) == (f"True {2**23}\n", "")
     assert mempool.Trace.load(tmp_path / "run.json").devices["cpu"].peak_bytes >= 2**20
+
+
+@pytest.mark.linux
+def test_a_copy_that_is_only_on_the_path_is_started_or_named(command, bare_python, probe, tmp_path):
+    shutil.copytree(Path(mempool.__file__).parent, tmp_path / "target/mempool")
+    result = command("run", bare_python, probe, PYTHONPATH=tmp_path / "target")
+    assert (result.stdout, result.stderr) == ("native\n", "")
+    for module in tmp_path.glob("target/mempool/_core/pool.*.so"):
+        module.unlink()
+    result = command("run", bare_python, "-c0", PYTHONPATH=tmp_path / "target")
+    assert "its mempool cannot be loaded" in result.stderr
 
 
 def test_other_programs_import_nothing_of_ours():
