@@ -11,12 +11,12 @@ from pathlib import Path
 
 RESULTS = Path(__file__).resolve().parent / "results"
 GLIBC_TUNING = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"
-GLIBC_HOARDING = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736"
-# Each peer's library, and the Debian package that has it.
+JEMALLOC_TUNING = "background_thread:true,thp:always,oversize_threshold:0"
+# Each peer's library, the Debian package that has it, and the settings that its guide suggests.
 PRELOADED = {
-    "mimalloc": ("mimalloc", "libmimalloc2.0"),
-    "jemalloc": ("jemalloc", "libjemalloc2"),
-    "tcmalloc": ("tcmalloc_minimal", "libtcmalloc-minimal4"),
+    "mimalloc": ("mimalloc", "libmimalloc2.0", {}),
+    "jemalloc": ("jemalloc", "libjemalloc2", {"MALLOC_CONF": JEMALLOC_TUNING}),
+    "tcmalloc": ("tcmalloc_minimal", "libtcmalloc-minimal4", {}),
 }
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -52,14 +52,23 @@ def peers() -> list[Contender]:
     """Return the peers that this machine has, and say which it lacks."""
     found = [
         Contender("glibc-tuned", {"GLIBC_TUNABLES": GLIBC_TUNING}),
-        Contender("glibc-hoard", {"GLIBC_TUNABLES": GLIBC_HOARDING}),
+        Contender("glibc-huge", {"GLIBC_TUNABLES": GLIBC_TUNING + ":glibc.malloc.hugetlb=1"}),
     ]
-    for name, (library, package) in PRELOADED.items():
-        if path := ctypes.util.find_library(library):
-            found.append(Contender(name, {"LD_PRELOAD": path}))
+    for name, (library, package, settings) in PRELOADED.items():
+        path = ctypes.util.find_library(library)
+        if path:
+            found.append(Contender(name, {"LD_PRELOAD": path, **settings}))
         else:
             print(f"{name} is missing: `apt-get install {package}` adds it", file=sys.stderr)
     return found
+
+
+def lean_jemalloc() -> Contender:
+    """Return jemalloc as services set it, to give memory back when idle."""
+    path = ctypes.util.find_library("jemalloc")
+    if not path:
+        sys.exit("jemalloc is missing: `apt-get install libjemalloc2` adds it")
+    return Contender("jemalloc", {"LD_PRELOAD": path, "MALLOC_CONF": "background_thread:true"})
 
 
 def describe_machine() -> dict[str, str]:

@@ -2,6 +2,9 @@
 
 The rule is 1.10 times stock's memory plus 16 MiB, and 1.25 times its time plus 0.1 s. A figure's
 score is its share of that allowance, so 1 is the limit. Figures are medians of the rounds.
+
+With --services, idle memory is judged against the lower of stock's and jemalloc's, after the 12 s
+that jemalloc needs.
 """
 
 import argparse
@@ -11,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from contenders import MEMPOOL, STOCK, Contender, print_table
+from contenders import MEMPOOL, STOCK, Contender, lean_jemalloc, print_table
 from footprint_program import phases
 from tqdm import tqdm
 
@@ -19,12 +22,12 @@ HERE = Path(__file__).resolve().parent
 ALLOWED = {"peak": (1.10, 16), "idle": (1.10, 16), "seconds": (1.25, 0.1)}
 MEASURE = """
 import json, runpy, sys, time
-run = runpy.run_path(sys.argv[1])["run"]
+run = runpy.run_path(sys.argv[2])["run"]
 start = time.perf_counter()
-held = run(*map(int, sys.argv[2:]))
+held = run(*map(int, sys.argv[3:]))
 seconds = time.perf_counter() - start
 print(flush=True)
-time.sleep(5)
+time.sleep(int(sys.argv[1]))
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 peak, idle = (int(status[field].split()[0]) / 1024 for field in ("VmHWM", "VmRSS"))
 print(json.dumps({"peak": peak, "idle": idle, "seconds": seconds}))
@@ -47,10 +50,14 @@ def finish(processes: list[subprocess.Popen[str]]) -> dict[str, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs=2, metavar=("FIRST", "END"), help="generate")
+    parser.add_argument("--services", action="store_true")
     parser.add_argument("--only", nargs="*", help="names or seeds")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    programs = {path.stem: [str(path)] for path in sorted(HERE.glob("footprint_cases/*.py"))}
+    folder = HERE / ("service_cases" if options.services else "footprint_cases")
+    pause = "12" if options.services else "5"
+    contenders = [MEMPOOL, STOCK, *([lean_jemalloc()] if options.services else [])]
+    programs = {path.stem: [str(path)] for path in sorted(folder.glob("*.py"))}
     if options.seeds:
         generator = str(HERE / "footprint_program.py")
         programs = {str(seed): [generator, str(seed)] for seed in range(*options.seeds)}
@@ -58,11 +65,15 @@ def main() -> int:
 
     started = {}
     for name, program in tqdm(programs.items(), unit="program", disable=None):
-        pairs = [(start(STOCK, program), start(MEMPOOL, program)) for _ in range(options.rounds)]
-        started[name] = list(zip(*pairs, strict=True))
-    rows, scores = [], {}
+        rounds = [
+            [start(each, [pause, *program]) for each in contenders] for _ in range(options.rounds)
+        ]
+        started[name] = list(zip(*rounds, strict=True))
+    rows, scores, idle_ratios = [], {}, []
     for name, sides in started.items():
-        stock, pooled = (finish(list(side)) for side in sides)
+        pooled, *others = (finish(list(side)) for side in sides)
+        stock = others[0] | {"idle": min(figures["idle"] for figures in others)}
+        idle_ratios.append(pooled["idle"] / stock["idle"])
         shares = {
             key: pooled[key] / (ratio * stock[key] + slack)
             for key, (ratio, slack) in ALLOWED.items()
@@ -73,11 +84,12 @@ def main() -> int:
             for key, digits in zip(ALLOWED, (0, 0, 2), strict=True)
         ]
         rows.append([name, *cells, "{:.2f} {}".format(*scores[name])])
-    print_table(["mempool / stock", "Peak MiB", "Idle MiB", "Seconds", "Score"], rows)
+    print_table(["mempool / reference", "Peak MiB", "Idle MiB", "Seconds", "Score"], rows)
 
     worst = max(scores, key=scores.__getitem__)
     over = [name for name, (score, _) in scores.items() if score > 1]
     print(f"{len(scores) - len(over)} of {len(scores)} are within the rule. The worst is {worst}.")
+    print(f"Idle memory is {statistics.geometric_mean(idle_ratios):.2f} times the reference.")
     for name in (over or [worst]) if options.seeds else []:
         print(f"Seed {name}:", *phases(int(name)), sep="\n  ")
     return 1 if over else 0

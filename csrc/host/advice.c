@@ -1,5 +1,6 @@
 #include "host/advice.h"
 
+#include "host/fault_cost.h"
 #include "host/host.h"
 #include "os/os.h"
 
@@ -16,8 +17,9 @@ static bool may_advise(void) {
     return mode != MP_HUGE_NEVER && mp_os_huge_page_size();
 }
 
-bool mp_has_huge_granules(void) {
-    return mode != MP_HUGE_NEVER && mp_os_huge_page_size() == MP_GRANULE;
+bool mp_huge_granules_pay(void) {
+    return mode != MP_HUGE_NEVER && mp_os_huge_page_size() == MP_GRANULE &&
+           !mp_huge_pages_are_slow();
 }
 
 void mp_advise(mp_range pages, bool huge) {

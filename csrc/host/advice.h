@@ -8,9 +8,9 @@
 
 #include "core/policy.h"
 
-/* Whether granules can be huge pages. Those of 32 or 512 MiB, which go with pages of 16 or 64 KiB,
- * are too much to give on credit. */
-bool mp_has_huge_granules(void);
+/* Whether granules should be huge pages now. Those of 32 or 512 MiB, which go with pages of 16 or
+ * 64 KiB, are too much to give on credit. */
+bool mp_huge_granules_pay(void);
 /* Gives the advice, unless the program wants none given. */
 void mp_advise(mp_range pages, bool huge);
 /* Gives the `fresh` pages of the block at `start` the advice that NumPy would have. Returns whether

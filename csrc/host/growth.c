@@ -81,7 +81,7 @@ static bool grow(mp_heap *heap, mp_extent *block, uintptr_t end, bool on_credit)
     } else {
         /* Extending into vacant pages could make two mappings of a block, and a later copy of it.
          */
-        bool huge = on_credit && length >= SMALLEST_HUGE && mp_has_huge_granules();
+        bool huge = on_credit && length >= SMALLEST_HUGE && mp_huge_granules_pay();
         is_grown = remap(heap, block, length, huge, &fresh) || extend(heap, block, end, &fresh);
     }
     if (!is_grown) return false;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/state.h"
+#include "host/fault_cost.h"
 #include "host/growth.h"
 #include "host/host_heap.h"
 #include "host/janitor.h"
@@ -38,6 +39,7 @@ static void trim(mp_heap *heap, bool addresses_too) {
 }
 
 static void tend(size_t bytes, bool is_inside_malloc) {
+    mp_make_planned_fault();
     mp_libc_catch_up();
     mp_wakeup_note_traffic(bytes + TRAFFIC_PER_CALL);
     mp_wakeup_follow_up(is_inside_malloc);

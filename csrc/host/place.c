@@ -3,6 +3,7 @@
 #include "core/room.h"
 #include "core/thread_cache.h"
 #include "host/advice.h"
+#include "host/fault_cost.h"
 #include "host/host_heap.h"
 #include "host/loose.h"
 #include "host/notes.h"
@@ -70,7 +71,7 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
                             mp_grant grant) {
     bool alone = needs_own_segment(heap, demand);
     bool is_warm = grant.kind == MP_ON_CREDIT && !alone;
-    bool is_huge = is_warm && mp_has_huge_granules() &&
+    bool is_huge = is_warm && mp_huge_granules_pay() &&
                    mp_heap_committed(heap) + demand->size >= LEAST_FOR_HUGE_PAGES;
     mp_room room = find_room(heap, shape, (mp_room_terms){is_warm, is_huge, LEAST_SEGMENT}, alone);
     if (!room.vacant) return (mp_block){0};
@@ -84,7 +85,9 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     }
     mp_range fresh = mp_cache_keep_to_peak(heap, block, mp_overlap(added, block->range), is_warm);
 
-    /* The program is about to fault in the first granule itself. */
+    /* The first granule is faulted in by this thread, and the janitor may help with the rest. */
+    uintptr_t first = mp_round_up(fresh.start, MP_GRANULE);
+    if (is_warm && is_huge && first < fresh.end) mp_plan_timed_fault(first);
     mp_range ahead = {fresh.start + 1,
                       mp_min(added.end, block->range.end + mp_cached_length(block->after))};
     bool is_eager =

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "host/advice.h"
+#include "host/fault_cost.h"
 #include "os/os.h"
 
 #define SHORTEST_NAP_NS 50000L
@@ -57,7 +58,7 @@ static void fault_in(mp_range granule) {
     in_hand = granule;
     pthread_mutex_lock(&busy);
     pthread_mutex_unlock(&lock);
-    mp_os_fault_in(granule);
+    mp_fault_in_timed(granule);
     pthread_mutex_unlock(&busy);
     pthread_mutex_lock(&lock);
     in_hand = (mp_range){0, 0};
@@ -77,7 +78,7 @@ static bool follow(job *followed) {
         return false;
     }
     followed->progressed_at = mp_os_now_ns();
-    if (followed->may_turn_huge)
+    if (followed->may_turn_huge && mp_huge_granules_pay())
         mp_advise(granules_of(followed, watched, 2 * watched + LEAD + 2), true);
     if (!watched) { /* One granule proves too little for faulting. */
         followed->watched = 1;
@@ -137,8 +138,7 @@ bool mp_prefault_eagerly(mp_range granules) {
 }
 
 bool mp_prefault_offer(mp_range fresh, bool may_turn_huge) {
-    job offered = {mp_inner(fresh, MP_GRANULE),
-                   .may_turn_huge = may_turn_huge && mp_has_huge_granules()};
+    job offered = {mp_inner(fresh, MP_GRANULE), .may_turn_huge = may_turn_huge};
     if (!MP_OS_LINUX || mp_length(offered.granules) / MP_GRANULE <= 2 + LEAD) return false;
     offered.has_second_core = mp_os_has_second_core_nearby();
     bool accepted = false;
@@ -146,7 +146,7 @@ bool mp_prefault_offer(mp_range fresh, bool may_turn_huge) {
     if (offers_to_decline) {
         offers_to_decline--;
     } else if (mp_os_now_ns() >= resting_until &&
-               (offered.has_second_core || offered.may_turn_huge)) {
+               (offered.has_second_core || (may_turn_huge && mp_huge_granules_pay()))) {
         add(offered);
         accepted = true;
     }

@@ -1,5 +1,7 @@
 /* The second core helps a writer, adds no memory otherwise, and changes no contents. */
 
+#include "host/advice.h"
+#include "host/fault_cost.h"
 #include "testing.h"
 
 enum { GRANULES = 16 };
@@ -118,6 +120,17 @@ static void run(void (*test)(void)) {
     run_in_child(run_on_new_pool);
 }
 
+static void slow_faults_pause_huge_pages(void) {
+    mp_range pages = mp_range_at((uintptr_t)mp_os_map(256 * MP_MIB, MP_GRANULE), 256 * MP_MIB);
+    while (mp_huge_pages_are_slow())
+        mp_os_yield();
+    mp_fault_in_timed(pages); /* as slow as one cold granule, on any machine */
+    bool was_faulted_in = mp_os_written_bytes(pages, false) > 0;
+    EXPECT(mp_huge_pages_are_slow() == was_faulted_in);
+    EXPECT(!was_faulted_in || !mp_huge_granules_pay());
+    mp_os_unmap(pages);
+}
+
 int main(void) {
     if (!MP_OS_LINUX) return 0; /* No other system tells which pages were written. */
     mp_range probe = mp_range_at((uintptr_t)mp_os_map(MP_GRANULE, MP_GRANULE), MP_GRANULE);
@@ -130,4 +143,5 @@ int main(void) {
     run(a_reader_gains_no_memory);
     run(half_written_blocks_are_soon_left_alone);
     run(contents_survive_the_race);
+    slow_faults_pause_huge_pages();
 }
