@@ -143,22 +143,12 @@ EXPORTED void free(void *block) {
     if (block) release(block); /* NumPy frees NULL for each array. */
 }
 
-static void *move(void *to, void *from, size_t kept) {
-    memmove(to, from, kept); /* With no version, memcpy is glibc's oldest and slowest. */
-    release(from);
-    return to;
-}
-
 static MP_NEVER_INLINE void *realloc_served(void *block, size_t size, const void *caller) {
     if (!size) {
         release(block);
         return NULL;
     }
-    /* Half, so that a block near the threshold is not handed back and forth. */
-    if (size >= server->threshold / 2 && server->resize(server->pool, &block, size, caller))
-        return block;
-    void *moved = PASS(malloc)(size);
-    return moved ? move(moved, block, mp_min(size, server->size_of(block))) : NULL;
+    return mp_realloc_served(server, block, size, caller, PASS(malloc));
 }
 
 /* A block that was large before the pool came stays where the kernel can remap it. */
@@ -167,7 +157,9 @@ static MP_NEVER_INLINE void *realloc_to_large(void *block, size_t size, const vo
     void *moved =
         (old_size || !block) && !is_large(old_size / 2) ? serve(size, 1, false, caller) : NULL;
     if (!moved) return PASS(realloc)(block, size);
-    return block ? move(moved, block, mp_min(size, old_size)) : moved;
+    if (block) memmove(moved, block, mp_min(size, old_size));
+    PASS(free)(block);
+    return moved;
 }
 
 EXPORTED void *realloc(void *block, size_t size) {

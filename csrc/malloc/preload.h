@@ -4,6 +4,7 @@
 #define MP_PRELOAD_H
 
 #include <dlfcn.h>
+#include <string.h>
 
 #include "core/page_map.h"
 
@@ -28,6 +29,23 @@ typedef struct {
  * server, the call only says that this Python has mempool. */
 #define MP_PRELOAD_ENTRY "mempool_preload_serve_2"
 const char *mempool_preload_serve_2(const mp_malloc_server *server);
+
+/* ---- For any hook on an allocator ---- */
+
+/* realloc, for a block that is the pool's. If the pool will not keep it, it moves to `next_malloc`.
+ */
+static inline void *mp_realloc_served(const mp_malloc_server *server, void *block, size_t size,
+                                      const void *caller, void *(*next_malloc)(size_t)) {
+    /* Half, so that a block near the threshold is not handed back and forth. */
+    if (size >= server->threshold / 2 && server->resize(server->pool, &block, size, caller))
+        return block;
+    void *moved = next_malloc(size);
+    if (!moved) return NULL;
+    /* In the preloaded library, memcpy would be glibc's oldest and slowest version. */
+    memmove(moved, block, mp_min(size, server->size_of(block)));
+    server->release(server->pool, block);
+    return moved;
+}
 
 /* Counts a block that a thread passes on to be freed, and says whether it is time to tell. */
 static MP_ALWAYS_INLINE bool mp_is_time_to_note_frees(void) {

@@ -57,17 +57,14 @@ static void raw_free(void *context, void *block) {
     note_call(0);
 }
 
+static void *next_malloc(size_t size) {
+    return next.malloc(next.ctx, size);
+}
+
 /* Any other block stays where it is: its size is unknown, since Python may not be using malloc. */
 static void *raw_realloc(void *context, void *block, size_t size) {
-    if (!is_served(block))
-        return block ? next.realloc(context, block, size) : raw_malloc(context, size);
-    if (size >= server->threshold / 2 && server->resize(server->pool, &block, size, NULL))
-        return block;
-    void *moved = next.malloc(context, size);
-    if (!moved) return NULL;
-    memcpy(moved, block, mp_min(size, server->size_of(block)));
-    server->release(server->pool, block);
-    return moved;
+    if (is_served(block)) return mp_realloc_served(server, block, size, NULL, next_malloc);
+    return block ? next.realloc(context, block, size) : raw_malloc(context, size);
 }
 
 /* Whoever hooked the allocator before us, as tracemalloc does, may later put back what they found,
