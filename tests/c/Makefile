@@ -12,7 +12,7 @@ OBJECTS := $(patsubst $(ROOT)/%.c,$(OUT)/%.o,$(filter-out %/preload.c,$(wildcard
 TESTS := $(basename $(wildcard test_*.c))
 PAGED_TESTS := huge_pages test_debug test_pool test_stress test_threads
 FAILABLE := malloc calloc realloc aligned_alloc mmap munmap mremap mprotect madvise syscall pthread_create
-PAGED := getpagesize mp_os_huge_page_size mp_os_move mmap munmap mremap mprotect madvise
+PAGED := getpagesize mp_os_count_written mp_os_huge_page_size mp_os_move mmap munmap mremap mprotect madvise
 
 .SECONDARY:
 all: $(TESTS:%=run-%)

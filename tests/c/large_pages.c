@@ -20,6 +20,11 @@ size_t __wrap_mp_os_huge_page_size(void) {
     return mp_os_page_size() / 8 * mp_os_page_size();
 }
 
+/* The real kernel's table is of its own, smaller pages. */
+bool __wrap_mp_os_count_written(mp_range first, size_t step, unsigned count, size_t *written) {
+    return false;
+}
+
 static void expect_whole(const void *start, size_t size, size_t unit) {
     EXPECT((uintptr_t)start % unit == 0 && size % unit == 0);
 }

@@ -71,7 +71,9 @@ static void blocks_that_are_filled_later_earn_credit_too(void) {
         for (int i = 0; i < 3; i++)
             blocks[i] = make(OTHER, LARGE, 0);
         for (int i = 0; i < 3; i++)
-            drop(memset(blocks[i], 1, LARGE));
+            memset(blocks[i], 1, LARGE);
+        for (int i = 0; i < 3; i++)
+            drop(blocks[i]);
     }
     EXPECT(mp_pool_stats(pool).reuse_count == 3);
 }
