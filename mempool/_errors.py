@@ -12,17 +12,21 @@ class OutOfMemoryError(MemoryError):
     """A request was past a pool's limit, or more than the system would give.
 
     `requested`, `live` and `limit` are bytes. `limit` is None where there is none, and `live` is
-    None for an allocator that keeps no count.
+    None for an allocator that keeps no count. `held` is what a CUDA or pinned pool could not give
+    back, which is what its limit counts; for others it is 0.
     """
 
     __module__ = "mempool"
 
-    def __init__(self, requested: int, live: int | None, limit: int | None, device: str) -> None:
-        MemoryError.__init__(self, requested, live, limit, device)
+    def __init__(
+        self, requested: int, live: int | None, limit: int | None, device: str, held: int = 0
+    ) -> None:
+        MemoryError.__init__(self, requested, live, limit, device, held)
         self.requested = requested
         self.live = live
         self.limit = limit
         self.device = device
+        self.held = held
 
     def __reduce__(self) -> tuple[object, ...]:
         return out_of_memory, self.args
@@ -31,13 +35,15 @@ class OutOfMemoryError(MemoryError):
         def figure(nbytes: int) -> str:
             return f"{nbytes} bytes" + (f" ({format_size(nbytes)})" if nbytes >= 1024 else "")
 
-        past_limit = self.limit is not None and self.requested + (self.live or 0) > self.limit
+        counted = max(self.live or 0, self.held)
+        past_limit = self.limit is not None and self.requested + counted > self.limit
         cause = "that would pass the pool's limit" if past_limit else "the system refused"
         message = f"cannot allocate {figure(self.requested)} on {self.device}: {cause}"
         if self.live is None:
             return message
         limit = "none" if self.limit is None else figure(self.limit)
-        return f"{message}; live: {figure(self.live)}, limit: {limit}"
+        held = f", held: {figure(self.held)}" if self.held else ""
+        return f"{message}; live: {figure(self.live)}{held}, limit: {limit}"
 
 
 class CudaUnavailableError(RuntimeError):
@@ -68,9 +74,9 @@ def _device_error_type() -> type[OutOfMemoryError]:
 
 
 def out_of_memory(
-    requested: int, live: int | None, limit: int | None, device: str
+    requested: int, live: int | None, limit: int | None, device: str, held: int = 0
 ) -> OutOfMemoryError:
     """Return the error that users of this device's array library already catch."""
     if device.startswith("cuda") and sys.modules.get("cupy"):
-        return _device_error_type()(requested, live, limit, device)
-    return OutOfMemoryError(requested, live, limit, device)
+        return _device_error_type()(requested, live, limit, device, held)
+    return OutOfMemoryError(requested, live, limit, device, held)

@@ -31,8 +31,9 @@ class Pool(AllocatorScope):
         with pool:
             a = np.ones(1000)  # comes from the pool
 
-    `limit` caps live bytes. Arrays and buffers keep their memory valid, even once the pool
-    object is gone. A CUDA pool maps memory piece by piece if there is one device. Otherwise, or
+    `limit` caps live bytes on the host, and the bytes held in a CUDA or pinned pool. Arrays and
+    buffers keep their memory valid, even once the pool object is gone. A CUDA pool maps memory
+    piece by piece if the process has one device and is not a rank of a parallel job. Otherwise, or
     given `mapped=False`, it takes plain blocks from the driver, as CUDA IPC needs.
     """
 
@@ -56,6 +57,9 @@ class Pool(AllocatorScope):
             from mempool._cuda import register
 
             register(self._raw)
+            # The cache goes now, as CuPy's would. Blocks that outlive the pool follow later.
+            trim = _core.trim_outside_capture if self._on_cuda else _core.RawPool.trim
+            weakref.finalize(self, trim, self._raw).atexit = False
 
     @property
     def device(self) -> str:
@@ -63,7 +67,7 @@ class Pool(AllocatorScope):
 
     @property
     def limit(self) -> int | None:
-        """The most live bytes allowed. Lowering it frees no array, and refuses new ones."""
+        """The most bytes allowed. Lowering it frees no array, and refuses new ones."""
         return self._raw.limit
 
     @limit.setter
@@ -197,10 +201,27 @@ class Pool(AllocatorScope):
         return f"Pool({self.device!r}, limit={self.limit}, label={self.label!r})"
 
 
+# Set for each rank by the launchers of MPI, by Slurm, and by torchrun and its kin.
+_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "PMIX_RANK",
+    "SLURM_PROCID",
+    "LOCAL_RANK",
+    "RANK",
+)
+
+
 def _maps_by_default() -> bool:
-    """Only plain memory follows the peer access that a program enables between its devices."""
+    """Only plain memory follows the peer access that a program enables between its devices, and
+    only plain memory can be shared through CUDA IPC, as the ranks of a job do."""
     choice = os.environ.get("MEMPOOL_CUDA_MAPPED", "").strip()
-    return choice != "0" if choice else _core.cuda_device_count("cuda") == 1
+    if choice:
+        return choice != "0"
+    is_rank = any(name in os.environ for name in _RANK_VARIABLES)
+    return not is_rank and _core.cuda_device_count("cuda") == 1
 
 
 def _share(device: _core.Device, fraction: float) -> int:

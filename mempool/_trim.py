@@ -15,5 +15,6 @@ def trim() -> int:
         tables.trim_managers()
     default_pool()  # It may be serving malloc, though the program has not asked for it.
     released = sum(pool.trim() for reference in all_pools.copy() if (pool := reference()))
+    _core.finish_disposals()
     _core.trim_malloc()
     return released

@@ -9,7 +9,7 @@
 /* The unit in which addresses are reserved and memory is moved: the commonest huge page. */
 #define MP_GRANULE (2 * MP_MIB)
 
-typedef struct mp_stream mp_stream; /* a device's queue of work */
+typedef uint64_t mp_stream; /* names a device's queue of work; never 0 */
 
 /* Pages that are about to become vacant, and their surroundings. */
 typedef struct {
@@ -30,8 +30,8 @@ struct mp_backend {
     void *(*allocate)(const mp_backend *, size_t size);
     void (*deallocate)(const mp_backend *, void *block);
 
-    /* Addresses, in granules; `reserve` is NULL if they cannot be had without memory, and returns
-     * 0 on failure. Reserved ranges are vacant: they hold no memory. */
+    /* For the host. Addresses, in granules; `reserve` returns 0 on failure. Reserved ranges are
+     * vacant: they hold no memory. */
     uintptr_t (*reserve)(const mp_backend *, size_t size);
     bool (*unreserve)(const mp_backend *, mp_range);
     size_t (*address_limit)(const mp_backend *); /* SIZE_MAX where addresses cost nothing */

@@ -145,8 +145,8 @@ static const char *check(mp_pool *pool) {
     REQUIRE(heap->used == seen.bytes[MP_LIVE] && heap->loose_bytes == loose_bytes &&
                 pool->native_bytes == seen.native,
             "the heap counts its live blocks");
-    REQUIRE(space->reserved == mp_heap_committed(heap) + space->vacant.bytes,
-            "reserved addresses are live, cached or vacant");
+    REQUIRE(space->reserved == mp_heap_committed(heap) + heap->hollow + space->vacant.bytes,
+            "reserved addresses are live, cached, hollow or vacant");
     mp_ledgers_pause(mp_own_shard());
     mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());
     mp_ledgers_resume(mp_own_shard());

@@ -21,10 +21,13 @@ struct mp_extent {
     mp_extent *before, *after; /* neighbours in the segment; free ones differ in state or owner */
     mp_link in_segments;       /* if it is the first of its segment, or among the loose blocks */
     uint64_t owner; /* who may take it while it is cached; 0 if the policy has no owners */
+    void *origin;   /* the policy's record of the segment, if it keeps one */
     union {
         struct { /* while free */
             mp_link in_bin;
-            mp_link by_age; /* if cached and holding a whole page */
+            mp_link by_age;              /* if cached and holding a whole page */
+            mp_extent *lesser, *greater; /* these three are for a policy with owners */
+            uint64_t freed_at;
         };
         struct { /* while live */
             mp_heap *heap;

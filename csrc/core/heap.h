@@ -2,6 +2,7 @@
 #ifndef MP_HEAP_H
 #define MP_HEAP_H
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "core/policy.h"
@@ -9,16 +10,21 @@
 
 struct mp_heap {
     const mp_policy *policy;
-    void *state;  /* the policy's */
-    size_t used;  /* the bytes of live extents in the space */
-    size_t limit; /* the pool's */
+    void *state;   /* the policy's */
+    size_t used;   /* the bytes of live extents in the space */
+    size_t limit;  /* the pool's */
+    size_t hollow; /* the bytes of cached extents that a device has no memory under */
+    bool may_map;  /* a device's memory, rather than take plain blocks of it */
+    /* Needs no lock. Pushing releases an item, and taking the whole list acquires it. */
+    _Atomic(struct mp_late_free *) late_frees;
+    atomic_size_t last_committed; /* of a driver's pool, for those who cannot wait for the lock */
     mp_list loose;
     size_t loose_bytes;
     mp_space space;
 };
 
 static inline size_t mp_heap_cached(const mp_heap *heap) {
-    return heap->space.cached.bytes;
+    return heap->space.cached.bytes - heap->hollow;
 }
 
 static inline size_t mp_heap_committed(const mp_heap *heap) {

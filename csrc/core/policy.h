@@ -19,7 +19,7 @@ typedef struct {
     bool grown;              /* to replace a block that could not grow, and is likely to again */
     bool must_not_wait;      /* fail rather than call a driver */
     uint64_t caller;         /* 0 for an array */
-    const mp_stream *stream; /* NULL unless on a device */
+    const mp_stream *stream; /* NULL unless it is for CuPy or on a device */
 } mp_demand;
 
 typedef struct {

@@ -18,7 +18,6 @@ typedef enum {
     MP_NO_MEMORY, /* past the limit, or refused by the system */
     MP_FOREIGN,   /* the pool has handed out no such block */
     MP_NOT_LIVE,  /* nor has anyone else: the address is among the pool's blocks */
-    MP_BUSY,      /* nothing was done, since it would have meant waiting */
 } mp_status;
 
 /* For callers that cannot report MP_NOT_LIVE, and so abort. */
@@ -62,15 +61,15 @@ mp_status mp_free(mp_pool *pool, void *block);
 /* The same, and quicker if the size is right. */
 mp_status mp_free_sized(mp_pool *pool, void *block, size_t likely_size);
 
-/* For a device's memory. A block is used on the stream that it was allocated on, and freed on it.
- * The try fails, uncounted, if it would have to call the driver or wait for the pool. */
-void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream);
-void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream);
-mp_status mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bool may_wait);
-/* Waits for the devices, if that is needed before any stream may take the cache. */
-void mp_pool_settle(mp_pool *pool);
+/* For a driver's memory. A block is freed to the stream that it was allocated on. The try fails,
+ * uncounted, if it would have to call the driver or wait for the pool. */
+void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream);
+void *mp_try_alloc_on(mp_pool *pool, size_t size, mp_stream stream);
+/* For any block of a driver's pool. It calls no driver. `heir` is 0, or another owner for it. */
+void mp_free_without_waiting(mp_pool *pool, void *block, mp_stream heir);
 
 bool mp_pool_owns(mp_pool *pool, const void *address);
+/* A host pool's limit is on live bytes, and that of a driver's pool on the bytes that it holds. */
 size_t mp_pool_limit(mp_pool *pool);
 void mp_pool_set_limit(mp_pool *pool, size_t limit);
 /* Gives cached memory back to the system, and returns how much. */

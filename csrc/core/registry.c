@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "core/debug.h"
+#include "core/late_frees.h"
 #include "core/thread_cache.h"
 
 size_t mp_pool_trim_locked(mp_pool *pool, bool addresses_too) {
     size_t before = mp_pool_held_bytes(pool);
+    mp_take_in_late_frees(&pool->heap);
     if (pool->debug) mp_debug_empty_quarantine(pool);
     mp_thread_caches_flush(pool);
     while (mp_slabs_shed_oldest(&pool->slabs, &pool->heap, UINT32_MAX)) {
@@ -56,15 +58,14 @@ void mp_trim_pools(const mp_backend *backend) {
 }
 
 /* The policy's state follows the pool's record. */
-static void start_empty(mp_pool *pool, const mp_backend *backend, bool unmapped) {
+static void start_empty(mp_pool *pool, const mp_backend *backend, bool may_map) {
     const mp_policy *policy = backend->policy;
     memset(&pool->heap, 0, sizeof pool->heap);
     pool->heap.policy = policy;
     pool->heap.state = memset(pool + 1, 0, policy->state_size);
     pool->heap.limit = MP_NO_LIMIT;
-
+    pool->heap.may_map = may_map;
     pool->heap.space.backend = backend;
-    pool->heap.space.unmapped = unmapped;
     pthread_mutex_init(&pool->lock, NULL);
 }
 
@@ -88,10 +89,9 @@ static void before_fork(void) {
 /* A driver's memory stays with the parent, so not even the cache may be handed out. If the records
  * were in another thread's hands, they are forgotten. */
 static void lose_to_fork(mp_pool *pool) {
-    pool->lost_to_fork = true;
     pool->ledger.limit = 0;
     if (pool->locked_for_fork) return;
-    start_empty(pool, pool->heap.space.backend, pool->heap.space.unmapped);
+    start_empty(pool, pool->heap.space.backend, pool->heap.may_map);
     pool->uncounted_bytes = 0;
     mp_ledger_record(&pool->ledger, NULL,
                      &(mp_stats){.total_deallocated = pool->ledger.counts.current_usage});
@@ -128,12 +128,12 @@ void mp_initialize(void) {
     pthread_once(&once, initialize);
 }
 
-static mp_pool *create(const mp_backend *backend, bool unmapped) {
+static mp_pool *create(const mp_backend *backend, bool may_map) {
     mp_initialize();
     mp_ledger *device = mp_ledger_of(backend);
     mp_pool *pool = device ? calloc(1, sizeof *pool + backend->policy->state_size) : NULL;
     if (!pool) return NULL;
-    start_empty(pool, backend, unmapped || !backend->reserve);
+    start_empty(pool, backend, may_map);
     pool->ledger = (mp_ledger){.limit = MP_NO_LIMIT, .parent = device};
     pool->references = 1;
     mp_slabs_age(&pool->slabs);
@@ -146,11 +146,11 @@ static mp_pool *create(const mp_backend *backend, bool unmapped) {
 }
 
 mp_pool *mp_pool_create(const mp_backend *backend) {
-    return create(backend, false);
+    return create(backend, true);
 }
 
 mp_pool *mp_pool_create_unmapped(const mp_backend *backend) {
-    return create(backend, !backend->policy->is_local);
+    return create(backend, false);
 }
 
 const mp_backend *mp_pool_backend(const mp_pool *pool) {
@@ -166,6 +166,7 @@ void mp_pool_release(mp_pool *pool) {
     pthread_mutex_lock(&mp_registry_lock);
     mp_list_remove(&mp_pools, &pool->among_pools);
     mp_lock(pool);
+    mp_take_in_late_frees(&pool->heap);
     mp_thread_caches_detach(pool, false);
     mp_unlock(pool);
     pthread_mutex_unlock(&mp_registry_lock);

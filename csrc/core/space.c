@@ -48,6 +48,7 @@ mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at) {
     upper->range = (mp_range){at, live->range.end};
     upper->state = MP_LIVE;
     upper->owner = live->owner;
+    upper->origin = live->origin;
     upper->before = live;
     upper->after = live->after;
     if (upper->after) upper->after->before = upper;
@@ -115,16 +116,19 @@ static void start_segment(mp_space *space, mp_extent *first) {
     space->segment_count++;
 }
 
-mp_extent *mp_space_reserve(mp_space *space, size_t size) {
-    const mp_backend *backend = space->backend;
-    uintptr_t start = space->unmapped ? (uintptr_t)backend->allocate(backend, size)
-                                      : backend->reserve(backend, size);
-    if (!start) return NULL;
+mp_extent *mp_space_add(mp_space *space, mp_range range) {
     mp_extent *extent = take_spare(space);
-    *extent = (mp_extent){.range = mp_range_at(start, size), .state = MP_LIVE};
+    *extent = (mp_extent){.range = range, .state = MP_LIVE};
     start_segment(space, extent);
-    space->reserved += size;
-    if (!space->unmapped) list(space, extent, MP_VACANT);
+    space->reserved += mp_length(range);
+    return extent;
+}
+
+mp_extent *mp_space_reserve(mp_space *space, size_t size) {
+    uintptr_t start = space->backend->reserve(space->backend, size);
+    if (!start) return NULL;
+    mp_extent *extent = mp_space_add(space, mp_range_at(start, size));
+    list(space, extent, MP_VACANT);
     return extent;
 }
 
@@ -152,17 +156,19 @@ void mp_space_relocate(mp_space *space, mp_extent *live, mp_range range) {
 
 static bool unreserve(const mp_space *space, mp_range range) {
     mp_unpoison(range.start, mp_length(range));
-    if (!space->unmapped) return space->backend->unreserve(space->backend, range);
-    space->backend->deallocate(space->backend, (void *)range.start);
-    return true;
+    return space->backend->unreserve(space->backend, range);
+}
+
+void mp_space_forget(mp_space *space, mp_extent *live) {
+    detach(space, live);
+    recycle(space, live);
 }
 
 size_t mp_space_remove(mp_space *space, mp_extent *free_extent) {
     size_t size = mp_length(free_extent->range);
     if (!unreserve(space, free_extent->range)) return 0;
     unlist(space, free_extent);
-    detach(space, free_extent);
-    recycle(space, free_extent);
+    mp_space_forget(space, free_extent);
     return size;
 }
 

@@ -10,10 +10,9 @@
 #include "core/records.h"
 #include "core/size_index.h"
 
-/* All zeros but for the first two members is an empty space. */
+/* All zeros but for the first member is an empty space. */
 typedef struct {
     const mp_backend *backend;
-    bool unmapped; /* segments are blocks of the system's allocator, so never vacant in any part */
     mp_list segments; /* the first extent of each */
     size_t segment_count, reserved;
     mp_records records;
@@ -32,9 +31,9 @@ static inline bool mp_space_prepare(mp_space *space) {
     return space->spare_count >= MP_RECORDS_PER_CHANGE || mp_space_restock(space);
 }
 
-/* These three need a prepared space. */
-mp_extent *mp_space_reserve(mp_space *space,
-                            size_t size); /* live if unmapped, else vacant; or NULL */
+/* These four need a prepared space. */
+mp_extent *mp_space_reserve(mp_space *space, size_t size); /* vacant, or NULL */
+mp_extent *mp_space_add(mp_space *space, mp_range range);  /* a live segment of the caller's */
 mp_extent *mp_space_carve(mp_space *space, mp_extent *free_extent, mp_range part); /* now live */
 mp_extent *mp_space_split(mp_space *space, mp_extent *live, uintptr_t at); /* the upper part */
 
@@ -48,7 +47,9 @@ mp_extent *mp_space_settle(mp_space *space, mp_extent *live, mp_extent_state sta
 bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages);
 /* Gives back about `bytes` of cache, oldest first, and returns how much. */
 size_t mp_space_release_oldest(mp_space *space, size_t bytes);
-/* Gives back a vacant extent's addresses, or a whole unmapped segment. Returns its size, or 0. */
+/* Undoes mp_space_add, once the segment is one live extent again. */
+void mp_space_forget(mp_space *space, mp_extent *live);
+/* Gives back a vacant extent's addresses. Returns its size, or 0. */
 size_t mp_space_remove(mp_space *space, mp_extent *free_extent);
 /* Gives back the addresses of vacant segments, and of vacant extents of `smallest_hole` or more. */
 void mp_space_unreserve(mp_space *space, size_t smallest_hole);

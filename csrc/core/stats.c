@@ -1,5 +1,6 @@
 /* Reading and resetting statistics, the limit, and the copies and fills that are counted. Reading
  * changes nothing. */
+#include "core/late_frees.h"
 #include "core/registry.h"
 #include "core/thread_cache.h"
 #include "os/os.h"
@@ -29,6 +30,7 @@ static void add_memory_figures(mp_stats *stats, const mp_pool *pool) {
 
 mp_stats mp_pool_stats(mp_pool *pool) {
     mp_lock(pool);
+    mp_take_in_late_frees(&pool->heap);
     mp_ledgers_pause(mp_own_shard());
     mp_stats stats = mp_ledger_read(&pool->ledger, mp_own_shard());
     add_memory_figures(&stats, pool);
@@ -39,6 +41,7 @@ mp_stats mp_pool_stats(mp_pool *pool) {
 
 size_t mp_pool_count_cached(mp_pool *pool) {
     mp_lock(pool);
+    mp_take_in_late_frees(&pool->heap);
     size_t count = pool->heap.space.cached.count;
     mp_unlock(pool);
     return count;
@@ -68,6 +71,7 @@ static bool try_lock_pools(const mp_backend *backend) {
             unlock_pools(backend, pool);
             return false;
         }
+        mp_take_in_late_frees(&pool->heap);
     }
     return true;
 }
@@ -91,12 +95,21 @@ mp_stats mp_device_stats(const mp_backend *backend) {
     return stats;
 }
 
+/* A traced free calls this, so it must not wait for a driver's pool. */
 size_t mp_device_reserved_bytes(const mp_backend *backend) {
     size_t reserved = 0;
-    lock_pools(backend);
-    MP_FOR_EACH_POOL(pool)
-        if (is_on(pool, backend)) reserved += mp_pool_held_bytes(pool) - pool->native_bytes;
-    unlock_pools(backend, NULL);
+    pthread_mutex_lock(&mp_registry_lock);
+    MP_FOR_EACH_POOL(pool) {
+        if (!is_on(pool, backend)) continue;
+        if (!pool->heap.policy->is_local) {
+            reserved += pool->heap.last_committed;
+            continue;
+        }
+        mp_lock(pool);
+        reserved += mp_pool_held_bytes(pool) - pool->native_bytes;
+        mp_unlock(pool);
+    }
+    pthread_mutex_unlock(&mp_registry_lock);
     return reserved;
 }
 
@@ -129,14 +142,14 @@ void mp_reset_all_stats(void) {
 
 size_t mp_pool_limit(mp_pool *pool) {
     mp_lock(pool);
-    size_t limit = pool->ledger.limit;
+    size_t limit = pool->heap.limit;
     mp_unlock(pool);
     return limit;
 }
 
 void mp_pool_set_limit(mp_pool *pool, size_t limit) {
     mp_lock(pool);
-    mp_ledger_set_limit(&pool->ledger, mp_own_shard(), pool->lost_to_fork ? 0 : limit);
+    if (pool->heap.policy->is_local) mp_ledger_set_limit(&pool->ledger, mp_own_shard(), limit);
     pool->heap.limit = limit;
     /* Whoever lowers a limit wants the memory back. */
     if (mp_excess(mp_pool_held_bytes(pool), pool->native_bytes) > limit)

@@ -39,6 +39,14 @@ void mp_cuda_leave(const mp_cuda *device, mp_cuda_capture_mode saved) {
     device->driver->cuCtxPopCurrent(&popped);
 }
 
+/* A thread with no context has chosen no device, so the runtime would give it the first. */
+void mp_cuda_bind_context(const mp_cuda *device) {
+    mp_cuda_context current;
+    if (device->ordinal == 0 && !mp_cuda_driver_lost_to_fork() &&
+        !device->driver->cuCtxGetCurrent(&current) && !current)
+        device->driver->cuCtxSetCurrent(device->context);
+}
+
 bool mp_cuda_is_capturing(const mp_cuda *device, mp_cuda_stream handle) {
     mp_cuda_capture_status status = MP_CU_STREAM_CAPTURE_STATUS_NONE;
     mp_cuda_result error = device->driver->cuStreamIsCapturing(handle, &status);
@@ -68,47 +76,6 @@ static void deallocate_pinned(const mp_backend *backend, void *block) {
     SUCCEEDS(backend, cuMemFreeHost(block));
 }
 
-static uintptr_t reserve(const mp_backend *backend, size_t size) {
-    mp_cuda_address start;
-    return SUCCEEDS(backend, cuMemAddressReserve(&start, size, MP_GRANULE, 0, 0)) ? start : 0;
-}
-
-static bool unreserve(const mp_backend *backend, mp_range granules) {
-    return SUCCEEDS(backend, cuMemAddressFree(granules.start, mp_length(granules)));
-}
-
-/* The mapping holds the only reference to its memory, which unmapping therefore frees. */
-static bool map_piece(const mp_cuda *device, uintptr_t start, size_t size) {
-    mp_cuda_physical memory;
-    if (!mp_cuda_succeeded(device->driver->cuMemCreate(&memory, size, &device->properties, 0)))
-        return false;
-    bool mapped = mp_cuda_succeeded(device->driver->cuMemMap(start, size, 0, memory, 0));
-    device->driver->cuMemRelease(memory);
-    return mapped;
-}
-
-static bool map_pieces(const mp_cuda *device, mp_range granules, size_t piece_size) {
-    const mp_cuda_driver *driver = device->driver;
-    uintptr_t end = granules.start;
-    while (end < granules.end && map_piece(device, end, mp_min(piece_size, granules.end - end)))
-        end = mp_min(end + piece_size, granules.end);
-    if (end == granules.end &&
-        mp_cuda_succeeded(driver->cuMemSetAccess(granules.start, mp_length(granules),
-                                                 device->access, device->access_count)))
-        return true;
-    for (uintptr_t at = granules.start; at < end; at += piece_size)
-        driver->cuMemUnmap(at, mp_min(piece_size, end - at));
-    return false;
-}
-
-bool mp_cuda_map(const mp_cuda *device, mp_range granules, size_t piece_size) {
-    return MP_CUDA_IN_CONTEXT(device, map_pieces(device, granules, piece_size));
-}
-
-bool mp_cuda_unmap(const mp_cuda *device, mp_range piece) {
-    return MP_CUDA_CALL(device, cuMemUnmap(piece.start, mp_length(piece)));
-}
-
 static bool has(const mp_cuda_driver *driver, mp_cuda_device handle,
                 mp_cuda_device_attribute which) {
     int value;
@@ -136,10 +103,10 @@ static void set_up_mapping(mp_cuda *device, int ordinal, mp_cuda_device handle) 
         .rdma_capable =
             has(driver, handle, MP_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)};
     size_t granule;
-    if (SUCCEEDS(device, cuMemGetAllocationGranularity(&granule, &device->properties,
+    device->can_map =
+        SUCCEEDS(device, cuMemGetAllocationGranularity(&granule, &device->properties,
                                                        MP_CU_MEM_ALLOC_GRANULARITY_MINIMUM)) &&
-        MP_GRANULE % granule == 0)
-        device->backend.reserve = reserve;
+        MP_GRANULE % granule == 0;
 }
 
 static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const char **reason) {
@@ -155,13 +122,13 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
         return NULL;
     }
     device->driver = driver;
+    device->ordinal = ordinal;
     device->backend = (mp_backend){.policy = &mp_device_policy,
                                    .page_size = MP_GRANULE,
                                    .memory_size = memory_size,
                                    .is_on_device = true,
                                    .allocate = allocate,
-                                   .deallocate = deallocate,
-                                   .unreserve = unreserve};
+                                   .deallocate = deallocate};
     set_up_mapping(device, ordinal, handle);
     return device;
 }
@@ -185,12 +152,13 @@ const mp_backend *mp_pinned_backend(int ordinal, const char **reason) {
     pthread_mutex_lock(&opening);
     mp_cuda *made = pinned ? NULL : malloc(sizeof *made);
     if (made) {
-        *made = (mp_cuda){.backend = {.policy = &mp_device_policy,
+        *made = (mp_cuda){.backend = {.policy = &mp_pinned_policy,
                                       .page_size = MP_GRANULE,
                                       .memory_size = mp_os_memory_size(),
                                       .allocate = allocate_pinned,
                                       .deallocate = deallocate_pinned},
                           .driver = device->driver,
+                          .ordinal = ordinal,
                           .context = device->context};
         pinned = made;
     }

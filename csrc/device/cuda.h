@@ -7,11 +7,12 @@
 
 enum { MP_CUDA_MOST_DEVICES = 64, MP_CUDA_MOST_PEERS = 8 /* as the hardware allows */ };
 
-/* Its back end's `deallocate` does not wait for the block's users. */
 typedef struct {
     mp_backend backend;
     const mp_cuda_driver *driver;
     mp_cuda_context context; /* the primary one, which CuPy uses too */
+    int ordinal;
+    bool can_map;
     mp_cuda_physical_properties properties;
     size_t access_count;
     mp_cuda_access access[1 + MP_CUDA_MOST_PEERS]; /* to mapped memory: every device */
@@ -22,10 +23,8 @@ typedef struct {
 const mp_backend *mp_cuda_backend(int ordinal, const char **reason);
 const mp_backend *mp_pinned_backend(int ordinal, const char **reason);
 
-/* Puts new memory under reserved addresses, in pieces that can each be unmapped only whole. It maps
- * all of them or none. Unmapping does not wait for their users. */
-bool mp_cuda_map(const mp_cuda *device, mp_range granules, size_t piece_size);
-bool mp_cuda_unmap(const mp_cuda *device, mp_range piece);
+/* Leaves the thread with a current context, as cudaMalloc does and other libraries expect. */
+void mp_cuda_bind_context(const mp_cuda *device);
 
 /* Notes a failure for this thread. Running out of memory never hides another error. */
 bool mp_cuda_succeeded(mp_cuda_result result);

@@ -44,6 +44,7 @@ enum {
     MP_CUDA_ERROR_TOO_MANY_PEERS = 711,
     MP_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712,
     MP_CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED = 713,
+    MP_CUDA_ERROR_NOT_PERMITTED = 800,
     MP_CUDA_ERROR_NOT_SUPPORTED = 801,
     MP_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
     MP_CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901,
@@ -144,6 +145,7 @@ typedef struct {
     X(cuDevicePrimaryCtxRelease, _v2, (mp_cuda_device device))                                     \
     X(cuDevicePrimaryCtxGetState, , (mp_cuda_device device, unsigned *flags, int *active))         \
     X(cuCtxGetCurrent, , (mp_cuda_context * context))                                              \
+    X(cuCtxSetCurrent, , (mp_cuda_context context))                                                \
     X(cuCtxGetDevice, , (mp_cuda_device * device))                                                 \
     X(cuCtxPushCurrent, _v2, (mp_cuda_context context))                                            \
     X(cuCtxPopCurrent, _v2, (mp_cuda_context * context))                                           \
@@ -214,11 +216,9 @@ typedef struct {
     X(cuEventSynchronize, , (mp_cuda_event event))                                                 \
     X(cuEventElapsedTime, , (float *milliseconds, mp_cuda_event start, mp_cuda_event end))
 
-/* These came with CUDA 12.5, and are NULL in the table of an older driver. */
+/* This came with CUDA 12.5, and is NULL in the table of an older driver. */
 #define MP_CUDA_NEWER_VERSION 12050
-#define MP_CUDA_NEWER_CALLS(X)                                            \
-    X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event)) \
-    X(cuCtxWaitEvent, , (mp_cuda_context context, mp_cuda_event event))
+#define MP_CUDA_NEWER_CALLS(X) X(cuCtxRecordEvent, , (mp_cuda_context context, mp_cuda_event event))
 
 typedef struct {
     int version;      /* 1000 * major + 10 * minor */

@@ -1,76 +1,115 @@
+/* A treap. The space's own index finds only a good fit, and CuPy's pool takes the best. */
 #include "device/owners.h"
 
-enum { TRIES_PER_BIN = 8 }; /* of extents that are a little too small */
+#include "core/table.h"
 
-/* An unmapped segment goes back only whole, so a block must not hold on to one far larger. */
-static bool is_wasteful(const mp_space *space, const mp_extent *extent, size_t size) {
-    return space->unmapped && mp_is_whole_segment(extent) &&
-           mp_length(extent->range) > mp_max(4 * size, MP_GRANULE);
+static uint64_t priority(const mp_extent *extent) {
+    uint64_t mixed = extent->freed_at * MP_HASH_FACTOR;
+    return (mixed ^ mixed >> 32) * MP_HASH_FACTOR;
 }
 
-mp_extent *mp_owners_fit(const mp_space *space, mp_shape shape) {
-    const mp_size_index *index = &space->cached;
-    unsigned bin = mp_bin_of(shape.size);
-    for (; (bin = mp_size_index_next_filled(index, bin)) < MP_BINS; bin++) {
-        int tries = 0;
-        MP_FOR_EACH(mp_extent, extent, &index->bins[bin], in_bin) {
-            if (!mp_is_open_to(extent, shape.owner)) continue;
-            if (mp_place(shape, extent->range.start).end <= extent->range.end &&
-                !is_wasteful(space, extent,
-                             shape.size + mp_excess(shape.alignment, MP_GRANULE / 4)))
-                return extent;
-            if (++tries == TRIES_PER_BIN) break;
+static bool is_below(const mp_extent *extent, uint64_t owner, size_t size) {
+    return extent->owner != owner ? extent->owner < owner : mp_length(extent->range) < size;
+}
+
+static bool precedes(const mp_extent *a, const mp_extent *b) {
+    if (a->owner == b->owner && mp_length(a->range) == mp_length(b->range))
+        return a->freed_at > b->freed_at;
+    return is_below(a, b->owner, mp_length(b->range));
+}
+
+static mp_extent **step_towards(const mp_extent *extent, mp_extent *from) {
+    return precedes(extent, from) ? &from->lesser : &from->greater;
+}
+
+static void add(mp_owners *cache, mp_extent *extent) {
+    extent->freed_at = ++cache->clock;
+    mp_extent **link = &cache->root;
+    while (*link && priority(*link) > priority(extent))
+        link = step_towards(extent, *link);
+    mp_extent *rest = *link, **lesser = &extent->lesser, **greater = &extent->greater;
+    *link = extent;
+    while (rest) {
+        if (precedes(rest, extent)) {
+            *lesser = rest;
+            lesser = &rest->greater;
+            rest = rest->greater;
+        } else {
+            *greater = rest;
+            greater = &rest->lesser;
+            rest = rest->lesser;
         }
     }
-    return NULL;
+    *lesser = NULL;
+    *greater = NULL;
 }
 
-static unsigned kind_of(uint64_t owner) {
-    uint64_t graph = mp_graph_of(owner);
-    if (graph) return mp_cuda_graph_is_alive(graph) ? MP_OF_LIVE_GRAPHS : MP_OF_NOBODY;
-    if (owner == MP_ANYONE) return 0;
-    return owner == MP_NOBODY               ? MP_OF_NOBODY
-           : owner == MP_NOBODY_UNTIL_FENCE ? MP_OF_FENCE
-                                            : MP_OF_STREAMS;
-}
-
-mp_holdings mp_owners_count(const mp_space *space, uint64_t tag) {
-    size_t bytes[MP_OF_LIVE_GRAPHS + 1] = {0};
-    MP_FOR_EACH_IN(extent, &space->cached)
-        if (mp_owner_of(extent) != (tag & ~MP_SMALL_BIT))
-            bytes[kind_of(mp_owner_of(extent))] += mp_length(extent->range);
-    return (mp_holdings){bytes[MP_OF_STREAMS], bytes[MP_OF_NOBODY], bytes[MP_OF_FENCE],
-                         bytes[MP_OF_LIVE_GRAPHS]};
-}
-
-void mp_owners_transfer(mp_space *space, unsigned kinds, uint64_t owner) {
-    mp_extent *moving = NULL; /* live for the moment, and linked by `address` */
-    MP_FOR_EACH_IN(extent, &space->cached) {
-        if (!(kind_of(mp_owner_of(extent)) & kinds)) continue;
-        mp_space_carve(space, extent, extent->range)->address = moving;
-        moving = extent;
-    }
-    for (mp_extent *next; moving; moving = next) {
-        next = moving->address;
-        mp_owners_cache(space, moving, owner | (moving->owner & MP_SMALL_BIT));
-    }
-}
-
-static bool is_anyones_large(const mp_extent *extent) {
-    return mp_extent_is(extent, MP_CACHED) && extent->owner == MP_ANYONE;
-}
-
-mp_extent *mp_owners_cache(mp_space *space, mp_extent *live, uint64_t tag) {
-    if (!(tag & MP_SMALL_BIT) && mp_is_ordinary_stream(tag)) {
-        if (is_anyones_large(live->after)) {
-            mp_space_carve(space, live->after, live->after->range);
-            mp_space_join(space, live);
-        }
-        if (is_anyones_large(live->before)) {
-            live = mp_space_carve(space, live->before, live->before->range);
-            mp_space_join(space, live);
+static void drop(mp_owners *cache, mp_extent *extent) {
+    mp_extent **link = &cache->root, *lesser = extent->lesser, *greater = extent->greater;
+    while (*link != extent)
+        link = step_towards(extent, *link);
+    while (lesser && greater) {
+        if (priority(lesser) > priority(greater)) {
+            *link = lesser;
+            link = &lesser->greater;
+            lesser = lesser->greater;
+        } else {
+            *link = greater;
+            link = &greater->lesser;
+            greater = greater->lesser;
         }
     }
-    live->owner = tag;
-    return mp_space_settle(space, live, MP_CACHED);
+    *link = lesser ? lesser : greater;
+}
+
+static mp_extent *first_from(const mp_owners *cache, uint64_t owner, size_t size) {
+    mp_extent *first = NULL;
+    for (mp_extent *at = cache->root; at;) {
+        bool is_too_low = is_below(at, owner, size);
+        if (!is_too_low) first = at;
+        at = is_too_low ? at->greater : at->lesser;
+    }
+    return first;
+}
+
+mp_extent *mp_owners_fit(const mp_owners *cache, uint64_t owner, size_t size) {
+    mp_extent *first = first_from(cache, owner, size);
+    return first && first->owner == owner ? first : NULL;
+}
+
+uint64_t mp_owners_next(const mp_owners *cache, uint64_t least) {
+    mp_extent *first = first_from(cache, least, 0);
+    return first ? first->owner : 0;
+}
+
+mp_extent *mp_owners_take(mp_owners *cache, mp_space *space, mp_extent *cached, mp_range part) {
+    mp_range whole = cached->range;
+    drop(cache, cached);
+    mp_extent *live = mp_space_carve(space, cached, part);
+    if (whole.start < part.start) add(cache, live->before);
+    if (part.end < whole.end) add(cache, live->after);
+    return live;
+}
+
+static void drop_if_it_will_merge(mp_owners *cache, mp_extent *neighbour, uint64_t owner) {
+    if (mp_extent_is(neighbour, MP_CACHED) && neighbour->owner == owner) drop(cache, neighbour);
+}
+
+mp_extent *mp_owners_give(mp_owners *cache, mp_space *space, mp_extent *live) {
+    drop_if_it_will_merge(cache, live->before, live->owner);
+    drop_if_it_will_merge(cache, live->after, live->owner);
+    mp_extent *merged = mp_space_settle(space, live, MP_CACHED);
+    add(cache, merged);
+    return merged;
+}
+
+mp_extent *mp_owners_pass(mp_owners *cache, mp_space *space, mp_extent *cached, uint64_t to) {
+    mp_extent *live = mp_owners_take(cache, space, cached, cached->range);
+    live->owner = to;
+    return mp_owners_give(cache, space, live);
+}
+
+void mp_owners_pass_all(mp_owners *cache, mp_space *space, uint64_t from, uint64_t to) {
+    while (mp_owners_fit(cache, from, 0))
+        mp_owners_pass(cache, space, mp_owners_fit(cache, from, 0), to);
 }

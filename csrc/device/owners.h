@@ -1,53 +1,38 @@
-/* Finding a device's cached extents by owner, and passing them from one to another. */
+/* The cache of a driver's pool, in order of owner and size. An extent's owner alone may take it. */
 #ifndef MP_OWNERS_H
 #define MP_OWNERS_H
 
 #include "core/space.h"
-#include "device/cuda_streams.h"
 
-/* An extent's `stream` is its owner, with this bit if it serves small blocks. Those never share
- * memory with large ones, so that a tiny survivor holds on to two granules at most. */
-#define MP_SMALL_BIT ((uint64_t)1 << 63)
-
-static inline uint64_t mp_owner_of(const mp_extent *extent) {
-    return extent->owner & ~MP_SMALL_BIT;
-}
-
-static inline bool mp_is_ordinary_stream(uint64_t owner) {
-    return owner >= MP_FIRST_STREAM_ID && !mp_graph_of(owner);
-}
-
-/* Whether the extent is cached, of the class that `tag` names, and anyone's or the tag's owner's.
- */
-static inline bool mp_is_open_to(const mp_extent *extent, uint64_t tag) {
-    return mp_extent_is(extent, MP_CACHED) &&
-           (extent->owner == tag || extent->owner == (MP_ANYONE | (tag & MP_SMALL_BIT)));
-}
-
-#define MP_FOR_EACH_IN(extent, index)               \
-    for (unsigned bin_ = 0; bin_ < MP_BINS; bin_++) \
-        MP_FOR_EACH(mp_extent, extent, &(index)->bins[bin_], in_bin)
-
-/* A good fit among the extents that are open to `shape.owner`, or NULL. */
-mp_extent *mp_owners_fit(const mp_space *space, mp_shape shape);
-
-/* Kinds of owner, as bits of a set. */
+/* An owner is a stream's id (see cuda_streams.h), or one of these. */
 enum {
-    MP_OF_STREAMS = 1,
-    MP_OF_NOBODY = 2, /* which takes in graphs that are gone */
-    MP_OF_FENCE = 4,
-    MP_OF_LIVE_GRAPHS = 8,
+    MP_ANYONE = 8,         /* no queued work uses it */
+    MP_NOBODY,             /* until all the work queued so far is done */
+    MP_NOBODY_UNTIL_FENCE, /* and a fence will tell when that is */
+    MP_FIRST_PINNED_CLASS, /* plus a power of two's exponent */
 };
 
+/* All zeros is an empty cache. */
 typedef struct {
-    size_t streams, nobody, fence, live_graphs;
-} mp_holdings;
+    mp_extent *root;
+    uint64_t clock; /* counts the extents that were added */
+} mp_owners;
 
-/* The cached bytes of each kind of owner, those that are open to `tag` aside. */
-mp_holdings mp_owners_count(const mp_space *space, uint64_t tag);
-/* Gives `owner` the cache of these kinds, and merges it. Needs no records. */
-void mp_owners_transfer(mp_space *space, unsigned kinds, uint64_t owner);
-/* Frees a live extent to `tag`. A stream's large block takes in neighbours that are anyone's. */
-mp_extent *mp_owners_cache(mp_space *space, mp_extent *live, uint64_t tag);
+/* The owner's smallest extent of at least `size`, and of equals the last freed; or NULL. */
+mp_extent *mp_owners_fit(const mp_owners *cache, uint64_t owner, size_t size);
+/* Makes `part` of a cached extent live. Unless that is all of it, the space must be prepared. */
+mp_extent *mp_owners_take(mp_owners *cache, mp_space *space, mp_extent *cached, mp_range part);
+/* Frees a live extent to its `owner`, and returns it merged with the same owner's neighbours. */
+mp_extent *mp_owners_give(mp_owners *cache, mp_space *space, mp_extent *live);
+/* These pass one extent, and all of an owner's, to another. The first returns it merged. */
+mp_extent *mp_owners_pass(mp_owners *cache, mp_space *space, mp_extent *cached, uint64_t to);
+void mp_owners_pass_all(mp_owners *cache, mp_space *space, uint64_t from, uint64_t to);
+/* The lowest owner from `least` up that has any cache, or 0. */
+uint64_t mp_owners_next(const mp_owners *cache, uint64_t least);
+
+/* In no useful order. The body may remove `extent`, and no other. */
+#define MP_FOR_EACH_CACHED(extent, space)           \
+    for (unsigned bin_ = 0; bin_ < MP_BINS; bin_++) \
+        MP_FOR_EACH(mp_extent, extent, &(space)->cached.bins[bin_], in_bin)
 
 #endif

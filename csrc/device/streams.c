@@ -1,48 +1,35 @@
-/* Allocating and freeing device memory, in the order of a stream. */
+/* Allocating a driver's memory for a stream. */
 #include "core/steps.h"
-#include "device/device_heap.h"
+#include "device/cuda.h"
 
-void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream) {
-    mp_demand demand = {size, mp_max(alignment, MP_DEVICE_ALIGNMENT), .stream = stream};
+static MP_THREAD_LOCAL bool has_bound_context;
+
+void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream) {
+    mp_demand demand = {size, alignment, .stream = &stream};
+    mp_cuda_bind_context((const mp_cuda *)mp_pool_backend(pool));
+    has_bound_context = true;
+    mp_cuda_clear_error();
     mp_lock(pool);
-    block taken = take(pool, &demand, size);
-    if (taken.address)
+    block taken = try_take(pool, &demand, size);
+    /* Other pools can help only if it was the driver that refused, and not the limit. */
+    if (!taken.address && mp_cuda_error() == MP_CUDA_ERROR_OUT_OF_MEMORY)
+        taken = take(pool, &demand, size);
+    if (taken.address) {
         count_allocation(pool, &taken, false);
-    else
+    } else {
         count_failure(pool);
+    }
     mp_unlock(pool);
     report_allocation(pool, taken.address, size);
     return taken.address;
 }
 
-void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream) {
-    mp_demand demand = {size, MP_DEVICE_ALIGNMENT, .must_not_wait = true, .stream = stream};
-    if (size > MP_MAX_SIZE || !mp_try_lock(pool)) return NULL;
+void *mp_try_alloc_on(mp_pool *pool, size_t size, mp_stream stream) {
+    mp_demand demand = {size, MP_DEVICE_ALIGNMENT, .must_not_wait = true, .stream = &stream};
+    if (!has_bound_context || !mp_try_lock(pool)) return NULL;
     block taken = try_take(pool, &demand, size);
     if (taken.address) count_allocation(pool, &taken, false);
     mp_unlock(pool);
     if (taken.address) report_allocation(pool, taken.address, size);
     return taken.address;
-}
-
-mp_status mp_free_on(mp_pool *pool, void *address, const mp_stream *stream, bool may_wait) {
-    report_free(pool, address);
-    if (may_wait)
-        mp_lock(pool);
-    else if (!mp_try_lock(pool))
-        return MP_BUSY;
-    block dead;
-    mp_status status = find(pool, address, &dead);
-    if (status == MP_OK) {
-        give(pool, &dead, stream);
-        count_free(pool, dead.size);
-    }
-    mp_unlock(pool);
-    return status;
-}
-
-void mp_pool_settle(mp_pool *pool) {
-    mp_lock(pool);
-    mp_device_heap_settle(&pool->heap);
-    mp_unlock(pool);
 }

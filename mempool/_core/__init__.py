@@ -20,13 +20,7 @@ else:
             "buffer_under",
         ),
         "replay": ("REPLAY_PLANS", "FinishedCall", "PlannedFunction", "Replay"),
-        "streams": (
-            "CaptureNotice",
-            "change_type",
-            "expect_hooks",
-            "settle",
-            "trim_outside_capture",
-        ),
+        "streams": ("CaptureNotice", "change_type", "expect_hooks", "trim_outside_capture"),
         "tensor_table": ("TensorTable",),
         "trace": ("UNRECORDED", "Recorder", "describe_usage", "keep_usage_file", "write_files_now"),
     }

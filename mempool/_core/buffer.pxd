@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
+from mempool._core.csrc cimport mp_stream
 from mempool._core.pool cimport Device, RawPool
 from mempool._core.streams cimport StreamRef
 
@@ -16,7 +17,8 @@ cdef class Buffer:
     cdef Py_buffer wrapped
     cdef object wrapped_on_device
     # On a CUDA device, the stream that it was allocated on, and the others that have used it.
-    cdef StreamRef stream
+    cdef mp_stream stream
+    cdef StreamRef held_stream  # keeps that one's handle good, except for CuPy's arrays
     cdef dict other_streams
     cdef uintptr_t memory_id  # of CuPy's memory object, if CuPy asked for it: its hooks want that
     cdef object __weakref__

@@ -42,16 +42,14 @@ cdef class Buffer:
     def __dealloc__(self):
         if hooks_are_used and self.memory_id and memory_hooks():
             free_with_hooks(self)
-        elif self.pool is not None and self.stream is not None:
+        elif self.pool is not None and self.stream:
             free_block(self.pool, self.start, self.stream, self.other_streams)
         elif self.pool is not None and self.home is host:
             mp_free(self.pool.pool, self.start)
         elif self.pool is not None:
-            with nogil:
-                mp_free(self.pool.pool, self.start)
+            mp_free_without_waiting(self.pool.pool, self.start, 0)
         elif self.system_block != NULL and self.home is not host:
-            with nogil:
-                mp_cuda_deallocate_when_idle(self.home.backend, self.system_block)
+            mp_cuda_deallocate_when_idle(self.home.backend, self.system_block)
         elif self.system_block != NULL:
             with nogil:
                 self.home.backend.deallocate(self.home.backend, self.system_block)
@@ -113,11 +111,11 @@ cdef class Buffer:
                 owner.record_stream(stream)
             return
         cdef StreamRef user = stream_ref(self.home, stream)
-        if user.stream.id != self.stream.stream.id:
+        if user.id != self.stream:
             with cython.critical_section(self):
                 if self.other_streams is None:
                     self.other_streams = {}
-            self.other_streams[user.stream.id] = user
+            self.other_streams[user.id] = user
 
     def fill(self, byte):
         """Set every byte to `byte`. On a CUDA device this is queued on the current stream."""
@@ -246,9 +244,12 @@ cdef size_t checked_alignment(object alignment, Device device) except 0:
 
 def allocate(RawPool pool not None, nbytes, alignment):
     cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, pool.device)
+    cdef Buffer buffer
     if pool.device.ordinal >= 0:
-        return allocate_on_device(pool, size, boundary, ())
-    cdef Buffer buffer = new_buffer(pool.device, size)
+        buffer = allocate_on_device(pool, size, boundary, ())
+        buffer.held_stream = stream_ref(pool.device, None)
+        return buffer
+    buffer = new_buffer(pool.device, size)
     if pool.device is host:
         buffer.start = mp_alloc_aligned(pool.pool, size, boundary)
     else:
@@ -263,19 +264,28 @@ def allocate(RawPool pool not None, nbytes, alignment):
 
 def allocate_staging(RawPool pool not None, size_t nbytes):
     """Pinned memory for CuPy, which keeps it until its copy is done, so it is reused at once."""
-    cdef Buffer buffer = allocate(pool, nbytes, 256)
-    buffer.stream = anyone
+    cdef Buffer buffer = new_buffer(pool.device, nbytes)
+    if not nbytes:
+        return buffer
+    buffer.start = mp_try_alloc_on(pool.pool, nbytes, LEGACY_STREAM)
+    if buffer.start == NULL:
+        with nogil:
+            buffer.start = mp_alloc_on(pool.pool, nbytes, MP_DEVICE_ALIGNMENT, LEGACY_STREAM)
+    if buffer.start == NULL:
+        raise pool.refusal(nbytes)
+    buffer.pool = pool
     return buffer
 
 
 def allocate_from_system(Device device not None, nbytes, alignment):
     cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, device)
     cdef Buffer buffer = new_buffer(device, size)
-    if device.ordinal >= 0:
-        buffer.stream = stream_ref(device, None)
     mp_cuda_clear_error()
     with nogil:
         buffer.system_block = device.backend.allocate(device.backend, size + boundary)
+        if buffer.system_block == NULL:
+            mp_cuda_finish_disposals()
+            buffer.system_block = device.backend.allocate(device.backend, size + boundary)
     if buffer.system_block == NULL:
         raise device.refusal(size, None, None)
     buffer.start = <void *>((<uintptr_t>buffer.system_block + boundary - 1) & ~(boundary - 1))
@@ -287,41 +297,34 @@ cdef int join_current_stream(Buffer buffer) except -1:
     buffer = buffer.pooled_owner()
     if buffer is None:
         return 0
-    cdef StreamRef current = stream_ref(buffer.home, None)
-    if current.stream.id == buffer.stream.stream.id:
+    cdef mp_stream current = current_stream(buffer.home)
+    if current == buffer.stream:
         return 0
-    if current.stream.kind == MP_STREAM_CAPTURED:
-        # A capture cannot wait for outside work. Only whoever launches the graph can order that.
-        buffer.record_stream(None)
-        return 0
-    cdef mp_stream waiter = current.stream
-    waiter.kind = MP_STREAM_HELD  # Any handle is good while it is current.
-    cdef bint ordered
-    with nogil:
-        ordered = mp_cuda_order(buffer.home.backend, &waiter, &buffer.stream.stream)
-    if not ordered:
-        raise RuntimeError(
-            "cannot order the current stream after the buffer's own: is a graph being captured?"
-        )
+    # A capture cannot wait for outside work. Only whoever launches the graph can order that.
+    if not current & MP_GRAPH_BIT:
+        is_held = buffer.held_stream is not None and buffer.held_stream.held is not None
+        follow(buffer.home, buffer.stream, is_held)
     buffer.record_stream(None)
     return 0
 
 
 cdef Buffer allocate_on_device(RawPool pool, size_t size, size_t alignment, tuple hooks):
     cdef Buffer buffer = new_buffer(pool.device, size)
-    buffer.stream = stream_ref(pool.device, None)
+    buffer.stream = current_stream(pool.device)
     if alignment == MP_DEVICE_ALIGNMENT:
-        buffer.start = mp_try_alloc_on(pool.pool, size, &buffer.stream.stream)
+        buffer.start = mp_try_alloc_on(pool.pool, size, buffer.stream)
     if buffer.start != NULL:
         buffer.pool = pool
-        return buffer
-    facts = {"device_id": pool.device.ordinal, "mem_size": rounded(size)}
-    call_hooks(hooks, "alloc_preprocess", facts)
-    try:
-        buffer.start = take_block(pool, size, alignment, buffer.stream)
-        buffer.pool = pool
-    finally:
-        call_hooks(hooks, "alloc_postprocess", facts | {"mem_ptr": buffer.address})
+    else:
+        facts = {"device_id": pool.device.ordinal, "mem_size": rounded(size)}
+        call_hooks(hooks, "alloc_preprocess", facts)
+        try:
+            buffer.start = take_block(pool, size, alignment, buffer.stream)
+            buffer.pool = pool
+        finally:
+            call_hooks(hooks, "alloc_postprocess", facts | {"mem_ptr": buffer.address})
+    if pool.device.debts:
+        pay_debts(pool.device, buffer.stream)
     return buffer
 
 

@@ -30,35 +30,23 @@ cdef extern from "device/cuda.h" nogil:
     const mp_backend *mp_pinned_backend(int ordinal, const char **reason)
 
 cdef extern from "device/cuda_streams.h" nogil:
-    enum:
-        MP_ANYONE
-        MP_NOBODY
-        MP_STREAM_DEFAULT
-        MP_STREAM_HELD
-        MP_STREAM_BORROWED
-        MP_STREAM_CAPTURED
-    ctypedef struct mp_stream:
-        uint64_t id
-        void *handle
-        int kind
-    uint64_t mp_graph_of(uint64_t id)
-    bint mp_cuda_graph_is_alive(uint64_t graph)
-    bint mp_cuda_stream_is_capturing(const mp_backend *, void *handle)
-    bint mp_cuda_describe_stream(
-        const mp_backend *, void *handle, bint capturing, bint held, mp_stream *stream
-    )
-    bint mp_cuda_order(const mp_backend *, const mp_stream *waiter, const mp_stream *producer)
+    const uint64_t MP_GRAPH_BIT, MP_INPUT_BIT
+    ctypedef uint64_t mp_stream
+    mp_stream mp_stream_of(uint64_t owner)
+    bint mp_cuda_has_live_graph(uint64_t owner)
+    mp_stream mp_cuda_stream_id(const mp_backend *, void *handle)
+    bint mp_cuda_order(const mp_backend *, void *waiter, mp_stream producer, bint is_held)
 
 cdef extern from "device/cuda_waits.h" nogil:
     void mp_cuda_capture_begins()
     void mp_cuda_capture_ended()
-    void mp_cuda_retry_postponed()
-    bint mp_cuda_has_announced_capture()
+
+cdef extern from "device/disposal.h" nogil:
     void mp_cuda_deallocate_when_idle(const mp_backend *, void *block)
+    void mp_cuda_finish_disposals()
+    void mp_cuda_stop_disposals()
 
 cdef extern from "core/pool.h" nogil:
-    enum:
-        MP_BUSY
     const size_t MP_ALIGNMENT, MP_DEVICE_ALIGNMENT, MP_MAX_ALIGNMENT, MP_NO_LIMIT
     ctypedef struct mp_pool:
         pass
@@ -74,11 +62,10 @@ cdef extern from "core/pool.h" nogil:
     void mp_pool_release(mp_pool *pool)
     void *mp_alloc_aligned(mp_pool *pool, size_t size, size_t alignment)
     int mp_free(mp_pool *pool, void *block)
-    void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, const mp_stream *stream)
-    void *mp_try_alloc_on(mp_pool *pool, size_t size, const mp_stream *stream)
-    int mp_free_on(mp_pool *pool, void *block, const mp_stream *stream, bint may_wait)
+    void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream)
+    void *mp_try_alloc_on(mp_pool *pool, size_t size, mp_stream stream)
+    void mp_free_without_waiting(mp_pool *pool, void *block, mp_stream heir)
     const mp_backend *mp_pool_backend(const mp_pool *pool)
-    void mp_pool_settle(mp_pool *pool)
     bint mp_pool_owns(mp_pool *pool, const void *address)
     size_t mp_pool_limit(mp_pool *pool)
     void mp_pool_set_limit(mp_pool *pool, size_t limit)

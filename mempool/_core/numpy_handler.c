@@ -64,7 +64,7 @@ static void *pinned_realloc(void *pool, void *block, size_t size) {
 }
 
 static void pinned_free(void *pool, void *block, size_t size) {
-    WITHOUT_GIL(pool_free(pool, block, size));
+    if (block) mp_free_without_waiting(pool, block, 0);
 }
 
 int mp_numpy_load(void) {

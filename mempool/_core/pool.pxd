@@ -8,9 +8,10 @@ cdef class Device:
     cdef const mp_backend *backend
     cdef readonly str name
     cdef readonly int ordinal  # of a CUDA device; -1 for memory that the host can address
+    cdef dict debts  # for each stream, the others that it must wait for: see streams.pyx
 
     cdef driver_failure(self)
-    cdef refusal(self, requested, live, limit)
+    cdef refusal(self, requested, live, limit, held=*)
 
 
 @cython.final

@@ -86,11 +86,11 @@ cdef class Device:
         name = mp_cuda_error_name(mp_cuda_driver_open(NULL), error).decode()
         return driver_error(error, name, self.name)
 
-    cdef refusal(self, requested, live, limit):
+    cdef refusal(self, requested, live, limit, held=0):
         from mempool._errors import out_of_memory
 
         failure = None if self is host else self.driver_failure()
-        return failure or out_of_memory(requested, live, limit, self.name)
+        return failure or out_of_memory(requested, live, limit, self.name, held)
 
 
 cdef dict opened = {}
@@ -101,6 +101,7 @@ cdef Device register_device(str name, const mp_backend *backend, int ordinal):
     device.name = name
     device.backend = backend
     device.ordinal = ordinal
+    device.debts = {}
     mp_name_traced_device(backend, name.encode())
     return opened.setdefault(name, device)
 
@@ -144,7 +145,22 @@ def open_cuda(int ordinal, bint pinned):
             backend = mp_cuda_backend(ordinal, &reason)
     if backend == NULL:
         raise cuda_unavailable(name, reason)
+    if len(opened) == 1:
+        import atexit
+
+        atexit.register(stop_disposals)
     return register_device(name, backend, -1 if pinned else ordinal)
+
+
+def finish_disposals():
+    """Wait until the driver has back what outlived its pool, and is no longer used."""
+    with nogil:
+        mp_cuda_finish_disposals()
+
+
+def stop_disposals():
+    with nogil:
+        mp_cuda_stop_disposals()
 
 
 def total_stats():
@@ -181,8 +197,9 @@ cdef class RawPool:
 
     def refusal(self, requested):
         """Return the error for a request that has just failed."""
-        live = self.stats()["current_usage"]
-        return self.device.refusal(requested, live, self.limit)
+        stats = self.stats()
+        held = 0 if self.device is host else stats["reserved_bytes"]
+        return self.device.refusal(requested, stats["current_usage"], self.limit, held)
 
     def contains(self, uintptr_t address):
         cdef bint owned

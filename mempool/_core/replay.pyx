@@ -7,7 +7,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from mempool._core.buffer cimport Buffer
-from mempool._core.csrc cimport MP_STREAM_CAPTURED, mp_pool, mp_pool_backend
+from mempool._core.csrc cimport MP_GRAPH_BIT, mp_pool, mp_pool_backend, mp_stream
 from mempool._core.pool cimport Device, RawPool, follow_numpy, host, set_numpy_handler
 from mempool._core.streams cimport *
 
@@ -217,7 +217,7 @@ cdef class CupySite:
 
     cdef object upstream
     cdef Device device
-    cdef StreamRef stream
+    cdef mp_stream stream
     cdef object interruption  # raised by the allocator during a lease, and not yet passed on
     cdef dict leases  # CuPy's pointers, by address
     cdef mp_source source
@@ -272,12 +272,10 @@ cdef class CupyBlock:
     def __dealloc__(self):
         if self.start == NULL:
             return
-        # If the range's next user cannot be made to wait for other streams, it gets no next user.
         cdef Buffer arena = self.shared_arena
-        if arena is None or arena.other_streams is None or follow_other_streams(
-            arena.home, arena.stream, arena.other_streams
-        ):
-            mp_replay_give(self.replay, self.start)
+        if arena is not None and arena.other_streams is not None:
+            owe(arena.home, arena.stream, arena.other_streams)
+        mp_replay_give(self.replay, self.start)
         mp_replay_release(self.replay)
 
 
@@ -314,6 +312,8 @@ cdef class CupyRoute:
             mp_replay_note(replay, ticket, start)
         mp_replay_retain(replay)
         block.replay, block.start, block.site = replay, start, site
+        if site is not None and site.device.debts:
+            pay_debts(site.device, site.stream)
         return new_pointer(block, start, size, device, 0, NULL)
 
     cdef CupySite site_of_request(self, int ordinal):
@@ -321,16 +321,14 @@ cdef class CupyRoute:
         cdef Device device = self.device
         if device is None or device.ordinal != ordinal:
             device = self.device = open_cuda(ordinal, False)
-        cdef StreamRef current = stream_ref(device, None)
+        cdef mp_stream current = current_stream(device)
         # A graph replays the addresses that it captured, long after the arena has gone.
-        if current.stream.kind == MP_STREAM_CAPTURED:
+        if current & MP_GRAPH_BIT:
             return None
         cdef CupySite site
         with cython.critical_section(self):
             site = self.site
-            if site is None or site.device is not device or (
-                site.stream.stream.id != current.stream.id
-            ):
+            if site is None or site.device is not device or site.stream != current:
                 if self.site_is_chosen:
                     return None
                 site = CupySite.__new__(CupySite)

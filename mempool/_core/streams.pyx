@@ -2,13 +2,13 @@
 
 cimport cython
 from cpython.exc cimport PyErr_Occurred
-from libc.stdint cimport intptr_t, uint64_t, uintptr_t
+from libc.stdint cimport intptr_t, uintptr_t
 
 from mempool._core.csrc cimport *
 from mempool._core.pool cimport Device, RawPool
 
 import gc
-import sys
+from threading import get_ident
 
 cdef extern from "Python.h":
     void *PyCapsule_GetPointer(object capsule, const char *name) except NULL
@@ -85,165 +85,168 @@ def change_type(instance, type subclass not None):
     return mp_cupy_change_type(instance, subclass)
 
 
+cdef set open_captures = set()  # the thread that began each, and its stream's handle
+
+
 @cython.final
 cdef class CaptureNotice:
-    """While one exists, nothing waits for a whole device, which would spoil a graph capture."""
+    """While one exists, nothing asks about a whole device, which would spoil a graph capture.
 
-    cdef bint lasts_as_long_as_capture
+    Given the stream's handle, it also keeps what this thread frees meanwhile for the graph.
+    """
 
-    def __cinit__(self, *, bint whole_capture=False):
-        self.lasts_as_long_as_capture = whole_capture
+    cdef tuple key
+
+    def __cinit__(self, handle=None):
         with nogil:
             mp_cuda_capture_begins()
+        if handle is not None:
+            self.key = get_ident(), handle
+            open_captures.add(self.key)
 
     def __dealloc__(self):
-        with nogil:
-            mp_cuda_capture_ended()
-            if self.lasts_as_long_as_capture:
-                mp_cuda_retry_postponed()
+        mp_cuda_capture_ended()
+        if open_captures:
+            open_captures.discard(self.key)
 
 
 # Hidden from the collector, which would otherwise finalise a stream in the same cycle as a
-# buffer, and so destroy its handle, before the buffer is freed.
+# buffer, and so destroy its handle while it is still owed a wait.
 @cython.final
 @cython.no_gc
 cdef class StreamRef:
-    """A stream as the C pool knows it."""
+    """A stream that may have to be waited for later."""
 
 
-cdef StreamRef legacy_stream = StreamRef.__new__(StreamRef)
-mp_cuda_describe_stream(NULL, NULL, False, False, &legacy_stream.stream)
-# Stands for the stream of a block that is no longer in use when it is freed.
-anyone = StreamRef.__new__(StreamRef)
-anyone.stream = mp_stream(MP_ANYONE, NULL, MP_STREAM_CAPTURED)
+cdef mp_stream identify(Device device, uintptr_t handle) except 0:
+    cdef mp_stream stream = mp_cuda_stream_id(device.backend, <void *>handle)
+    if not stream:
+        raise device.driver_failure() or MemoryError("no memory for a captured graph's records")
+    return stream
 
-# Spares describing the same stream again. While it is held, its handle cannot be reused.
-cdef StreamRef latest_held = None
-cdef bint gil_guards_latest_held = "t" not in sys.abiflags
+
+cdef mp_stream current_stream(Device device) except 0:
+    load_cupy()
+    return identify(device, current_stream_handle(device.ordinal))
 
 
 cdef StreamRef stream_ref(Device device, object stream):
     """Describe a CuPy stream, or given None the device's current one."""
-    global latest_held
     load_cupy()
-    cdef uintptr_t handle
     if stream is None:
-        handle = current_stream_handle(device.ordinal)
-    elif isinstance(stream, cupy_stream_types):
-        if stream.device_id not in (-1, device.ordinal):
-            raise ValueError(f"{stream!r} belongs to another device than {device.name}")
-        handle = stream.ptr or cupy_default_stream
-    else:
+        stream = cupy_current_stream(device.ordinal)
+    elif not isinstance(stream, cupy_stream_types):
         raise TypeError(f"expected a CuPy stream, not {stream!r}")
-    if handle <= LEGACY_STREAM:
-        return legacy_stream
-    cdef bint capturing = mp_cuda_stream_is_capturing(device.backend, <void *>handle)
-    cdef StreamRef ref = latest_held
-    if ref is not None and ref.stream.handle == <void *>handle and not capturing:
-        return ref
-    ref = StreamRef.__new__(StreamRef)
-    if handle != PER_THREAD_STREAM and not capturing:
-        stream = cupy_current_stream(device.ordinal) if stream is None else stream
-        # Stream.from_external makes one with no device, which does not own its handle.
-        if isinstance(stream, cupy_stream_types[0]) and stream.device_id >= 0:
-            ref.held = stream
-    mp_cuda_clear_error()
-    if not mp_cuda_describe_stream(
-        device.backend, <void *>handle, capturing, ref.held is not None, &ref.stream
-    ):
-        raise device.driver_failure() or MemoryError("no memory for a captured graph's records")
-    if ref.held is not None and gil_guards_latest_held:
-        latest_held = ref
+    elif stream.device_id not in (-1, device.ordinal):
+        raise ValueError(f"{stream!r} belongs to another device than {device.name}")
+    cdef StreamRef ref = StreamRef.__new__(StreamRef)
+    ref.id = identify(device, stream.ptr or cupy_default_stream)
+    # Stream.from_external makes one with no device, which does not own its handle.
+    if isinstance(stream, cupy_stream_types[0]) and stream.device_id >= 0:
+        ref.held = stream
     return ref
 
 
-cdef void *take_block(RawPool pool, size_t size, size_t alignment, StreamRef current) except NULL:
-    """Allocate where that may mean calling the driver, and do all that can be done to make room."""
-    cdef void *start
-    # The capture may have been begun by another library, and so not have been announced.
-    notice = CaptureNotice() if current.stream.kind == MP_STREAM_CAPTURED else None
-    mp_cuda_clear_error()
+cdef int follow(Device device, mp_stream producer, bint is_held) except -1:
+    """Put the current stream behind the work that another has been given."""
+    cdef void *current = <void *>current_stream_handle(device.ordinal)
+    cdef bint ordered
     with nogil:
-        start = mp_alloc_on(pool.pool, size, alignment, &current.stream)
-    if start != NULL:
-        return start
-    failure = pool.device.driver_failure()
+        ordered = mp_cuda_order(device.backend, current, producer, is_held)
+    if not ordered:
+        raise device.driver_failure() or MemoryError("no memory to wait for a CUDA stream")
+    return 0
+
+
+# A free may not call the driver. So when other streams were recorded as using a block, its own
+# stream owes them a wait, and pays between taking its next block and handing that out.
+
+
+cdef int owe(Device device, mp_stream debtor, dict others) except -1:
+    cdef StreamRef other
+    for other in list(others.values()):
+        # A new list each time, so that a payment under way does not cancel a later debt.
+        device.debts.setdefault(mp_stream_of(debtor), {})[other.id] = [other]
+    return 0
+
+
+cdef int pay_debts(Device device, mp_stream current) except -1:
+    cdef dict owed = device.debts.get(mp_stream_of(current))
+    cdef StreamRef other
+    if not owed:
+        return 0
+    for debt in list(owed.values()):
+        other = debt[0]
+        follow(device, other.id, other.held is not None)
+        with cython.critical_section(owed):
+            if owed.get(other.id) is debt:
+                del owed[other.id]
+    return 0
+
+
+cdef void *try_block(RawPool pool, size_t size, size_t alignment, mp_stream owner) except? NULL:
+    cdef void *start
+    with nogil:
+        start = mp_alloc_on(pool.pool, size, alignment, owner)
+    failure = pool.device.driver_failure() if start == NULL else None
     if failure is not None:
         raise failure
+    return start
+
+
+cdef void *take_block(RawPool pool, size_t size, size_t alignment, mp_stream current) except NULL:
+    """Allocate where that may mean calling the driver, and do all that can be done to make room."""
+    # The capture may have been begun by another library, and so not have been announced.
+    notice = CaptureNotice() if current & MP_GRAPH_BIT else None
+    cdef void *start = try_block(pool, size, alignment, current)
+    if start != NULL:
+        return start
     from mempool._cuda.cupy_pools import free_cupys_cache
 
     gc.collect()  # Arrays in cycles may hold the memory.
-    if not mp_cuda_has_announced_capture():
-        free_cupys_cache(pool.device.ordinal)
-    with nogil:
-        start = mp_alloc_on(pool.pool, size, alignment, &current.stream)
+    free_cupys_cache(pool.device.ordinal)
+    start = try_block(pool, size, alignment, current)
+    if start == NULL and notice is None and mp_cuda_has_live_graph(current):
+        # CuPy's pool would have given this stream its graphs' temporaries all along.
+        start = try_block(pool, size, alignment, current | MP_GRAPH_BIT)
     if start == NULL:
         raise pool.refusal(size)
     return start
 
 
-cdef bint follow_other_streams(Device device, StreamRef own, dict others) except -1:
-    """Put a block's own stream behind the others that were recorded as using it."""
+cdef mp_stream graph_that_may_use(Device device, mp_stream own, dict others) except? 0:
+    """Only a thread that began a capture asks the driver: any other may be in a callback."""
     cdef StreamRef other
-    cdef bint ordered
-    for other in list(others.values()):
-        with nogil:
-            ordered = mp_cuda_order(device.backend, &own.stream, &other.stream)
-        if not ordered:
-            return False
-    return True
-
-
-cdef uint64_t graph_capturing(Device device, uintptr_t handle) noexcept:
-    cdef mp_stream captured
-    if (
-        handle > LEGACY_STREAM
-        and mp_cuda_stream_is_capturing(device.backend, <void *>handle)
-        and mp_cuda_describe_stream(device.backend, <void *>handle, True, False, &captured)
-    ):
-        return mp_graph_of(captured.id)
+    cdef mp_stream stream
+    for other in list(others.values()) if others is not None else ():
+        if other.id & MP_GRAPH_BIT and mp_cuda_has_live_graph(other.id):
+            return other.id
+    for thread, handle in list(open_captures):
+        if thread != get_ident() or mp_cuda_driver_lost_to_fork():
+            continue
+        stream = handle if handle == own else current_stream_handle(device.ordinal)
+        stream = mp_cuda_stream_id(device.backend, <void *>stream)
+        if stream & MP_GRAPH_BIT:
+            return stream
     return 0
 
 
-cdef uint64_t next_owner(Device device, StreamRef own, dict others) except 0:
-    """Whose a block is once freed. What a living graph may use is that graph's."""
-    cdef uint64_t graph = 0
-    cdef StreamRef user
-    if mp_cuda_has_announced_capture() and not mp_cuda_driver_lost_to_fork():
-        # A borrowed handle may have been destroyed, unless it is current.
-        if own.stream.kind in (MP_STREAM_HELD, MP_STREAM_DEFAULT):
-            graph = graph_capturing(device, <uintptr_t>own.stream.handle)
-        if not graph and own.stream.kind != MP_STREAM_CAPTURED:
-            graph = graph_capturing(device, current_stream_handle(device.ordinal))
-    if graph or others is None:
-        return graph or own.stream.id
-    for user in [own, *others.values()]:
-        graph = mp_graph_of(user.stream.id)
-        if graph and mp_cuda_graph_is_alive(graph):
-            return graph
-    return own.stream.id if follow_other_streams(device, own, others) else MP_NOBODY
-
-
-cdef int free_block(RawPool pool, void *start, StreamRef own, dict others) except -1:
-    cdef mp_stream heir = own.stream
-    heir.id = next_owner(pool.device, own, others)
-    if mp_free_on(pool.pool, start, &heir, False) == MP_BUSY:
-        with nogil:
-            mp_free_on(pool.pool, start, &heir, True)
+cdef int free_block(RawPool pool, void *start, mp_stream own, dict others) except -1:
+    cdef mp_stream heir = 0
+    if others is not None:
+        owe(pool.device, own, others)
+    if others is not None or open_captures:
+        heir = graph_that_may_use(pool.device, own, others)
+        if heir and mp_stream_of(heir) != own:
+            heir |= MP_INPUT_BIT
+    mp_free_without_waiting(pool.pool, start, heir)
     return 0
-
-
-def settle(RawPool pool not None):
-    """Wait for the devices, if that is needed before any stream may take the pool's cache."""
-    with nogil:
-        mp_pool_settle(pool.pool)
 
 
 def trim_outside_capture(RawPool pool not None):
-    """Trim a device's pool, but without waiting if the current stream is being captured."""
-    cdef void *handle = NULL
-    load_cupy()
-    if not mp_cuda_driver_lost_to_fork():
-        handle = <void *>current_stream_handle(pool.device.ordinal)
-    notice = CaptureNotice() if mp_cuda_stream_is_capturing(pool.device.backend, handle) else None
+    """Trim a device's pool, without spoiling a capture of the current stream."""
+    cdef bint is_captured = (
+        not mp_cuda_driver_lost_to_fork() and current_stream(pool.device) & MP_GRAPH_BIT != 0
+    )
+    notice = CaptureNotice() if is_captured else None
     return pool.trim()

@@ -11,7 +11,6 @@ import cupy
 from cupy.cuda.runtime import CUDARuntimeError
 
 from mempool import _core
-from mempool._cuda import pools_of
 from mempool._cuda.cupy_pools import take_over_default_pools, trim_current_device
 from mempool._errors import CUDA_OUT_OF_MEMORY
 
@@ -72,11 +71,8 @@ def _beginning(begin_capture: _Method) -> _Method:
         notices, key = _notices(self)
         if key in notices:
             return begin_capture(self, *args, **kwargs)
-        # The last chance to wait, and so to let the capture use or free what is cached.
-        for pool in pools_of("cuda"):
-            _core.settle(pool)
         try:
-            notices[key] = _core.CaptureNotice(whole_capture=True)
+            notices[key] = _core.CaptureNotice(self.ptr)
             return begin_capture(self, *args, **kwargs)
         except BaseException as error:  # An interrupt may have come after it began.
             if isinstance(error, Exception) or not self.is_capturing():

@@ -96,6 +96,7 @@ def take_over_default_pools() -> None:
 def trim_current_device() -> None:
     for pool in pools_of(f"cuda:{cupy.cuda.runtime.getDevice()}"):
         _core.trim_outside_capture(pool)
+    _core.finish_disposals()
 
 
 def cupys_limit(ordinal: int) -> int | None:

@@ -67,6 +67,12 @@ static bool bind_context(void) {
          succeeded(result);                           \
      }))
 
+#define STATUS_OF(call)                                                            \
+    ({                                                                             \
+        mp_cuda_result status;                                                     \
+        CALL((status = (call), MP_CUDA_SUCCESS)) ? PyLong_FromLong(status) : NULL; \
+    })
+
 static PyObject *none_if(bool success) {
     return success ? Py_NewRef(Py_None) : NULL;
 }
@@ -135,13 +141,12 @@ REPLACE(intptr_t, malloc, size_t size, int skip) {
     return size && CALL(cuMemAlloc_v2(&address, size)) ? (intptr_t)address : 0;
 }
 
-/* CuPy's pools count on the runtime's two frees to wait for the device. */
 REPLACE(PyObject *, free, intptr_t ptr, int skip) {
-    return none_if(!ptr || CALL((double_finish_work_on(ptr), cuMemFree_v2(ptr))));
+    return none_if(!ptr || CALL(cuMemFree_v2(ptr)));
 }
 
 REPLACE(PyObject *, freeHost, intptr_t ptr, int skip) {
-    return none_if(!ptr || CALL((double_finish_work_on(ptr), cuMemFreeHost((void *)ptr))));
+    return none_if(!ptr || CALL(cuMemFreeHost((void *)ptr)));
 }
 
 /* Stream-ordered allocation is plain allocation, from a pool that keeps nothing. */
@@ -256,11 +261,26 @@ REPLACE(PyObject *, streamSynchronize, intptr_t stream, int skip) {
 }
 
 REPLACE(PyObject *, streamQuery, intptr_t stream, int skip) {
-    return bind_context() ? PyLong_FromLong(cuStreamQuery(STREAM(stream))) : NULL;
+    return STATUS_OF(cuStreamQuery(STREAM(stream)));
 }
 
 REPLACE(PyObject *, streamWaitEvent, intptr_t stream, intptr_t event, int skip, Optional *flags) {
     return none_if(CALL(cuStreamWaitEvent(STREAM(stream), EVENT(event), flags ? flags->value : 0)));
+}
+
+static void call_python(void *callback_and_argument) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *pair = callback_and_argument;
+    PyObject *result = PyObject_CallOneArg(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
+    if (!result) PyErr_WriteUnraisable(pair);
+    Py_XDECREF(result);
+    Py_DECREF(pair);
+    PyGILState_Release(state);
+}
+
+REPLACE(PyObject *, launchHostFunc, intptr_t stream, PyObject *callback, intptr_t arg, int skip) {
+    PyObject *pair = Py_BuildValue("On", callback, (Py_ssize_t)arg);
+    return none_if(pair && CALL(cuLaunchHostFunc(STREAM(stream), call_python, pair)));
 }
 
 /* Events */
@@ -283,7 +303,7 @@ REPLACE(PyObject *, eventRecord, intptr_t event, intptr_t stream, int skip) {
 }
 
 REPLACE(PyObject *, eventQuery, intptr_t event, int skip) {
-    return bind_context() ? PyLong_FromLong(cuEventQuery(EVENT(event))) : NULL;
+    return STATUS_OF(cuEventQuery(EVENT(event)));
 }
 
 REPLACE(PyObject *, eventSynchronize, intptr_t event, int skip) {

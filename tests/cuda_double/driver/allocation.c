@@ -54,13 +54,31 @@ mp_cuda_result cuMemAlloc_v2(mp_cuda_address *address, size_t size) {
     return OK;
 }
 
+/* CuPy's pools count on both frees to wait for the device, and for the block's other users. */
+static void wait_to_free(mp_cuda_address address) {
+    queue_run_all(current_device());
+    Region *region = region_find(&memory, address, 1);
+    if (region && region->pending) queue_run_all(NULL);
+}
+
 mp_cuda_result cuMemFree_v2(mp_cuda_address address) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
+    wait_to_free(address);
     Region *region = region_starting_at(address, ALLOCATED);
     REQUIRE(region, INVALID_VALUE, "%#llx is not a live result of cuMemAlloc", address);
     munmap((void *)address, region->size);
     region_retire(region);
+    return OK;
+}
+
+mp_cuda_result cuMemGetAddressRange_v2(mp_cuda_address *base, size_t *size,
+                                       mp_cuda_address address) {
+    ENTER(NEEDS_CONTEXT);
+    Region *region = region_find(&memory, address, 1);
+    REQUIRE(region, INVALID_VALUE, "%#llx is not mapped", address);
+    *base = region->start;
+    *size = region->size;
     return OK;
 }
 
@@ -109,6 +127,7 @@ mp_cuda_result cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
 mp_cuda_result cuMemFreeHost(void *pointer) {
     ENTER(NEEDS_CONTEXT);
     TRY(capture_check_unsafe_call());
+    wait_to_free((mp_cuda_address)pointer);
     Region *region = region_starting_at((mp_cuda_address)pointer, HOST_ALLOCATED);
     REQUIRE(region, INVALID_VALUE, "%p is not a live result of cuMemHostAlloc", pointer);
     size_t size = region->size;

@@ -24,7 +24,9 @@ Settings settings;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool initialised, forked, shut_down;
-static const char *current_call;
+static pthread_cond_t change = PTHREAD_COND_INITIALIZER;
+static __thread const char *current_call;
+static __thread bool is_callback_thread;
 static int diverted_log = -1;
 
 int lock_model(void) {
@@ -33,6 +35,18 @@ int lock_model(void) {
 
 void unlock_model(__attribute__((unused)) int *unused) {
     pthread_mutex_unlock(&lock);
+}
+
+void wait_for_change(void) {
+    pthread_cond_wait(&change, &lock);
+}
+
+void announce_change(void) {
+    pthread_cond_broadcast(&change);
+}
+
+void mark_callback_thread(void) {
+    is_callback_thread = true;
 }
 
 void *zeroed(size_t size) {
@@ -72,6 +86,7 @@ mp_cuda_result enter_call(Call *call, Needs needs) {
     current_call = call->name;
     call->count++;
 
+    REQUIRE(!is_callback_thread, NOT_PERMITTED, "called from a host callback");
     if (needs != NEEDS_NOTHING) {
         REQUIRE(!forked, NOT_INITIALIZED, "called in a child forked after cuInit");
         REQUIRE(initialised, NOT_INITIALIZED, "called before cuInit");

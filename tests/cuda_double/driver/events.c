@@ -104,17 +104,6 @@ mp_cuda_result cuStreamWaitEvent(mp_cuda_stream stream_handle, mp_cuda_event han
     return OK;
 }
 
-mp_cuda_result cuCtxWaitEvent(mp_cuda_context context, mp_cuda_event handle) {
-    ENTER(NEEDS_INIT);
-    Event *event;
-    TRY(event_find(handle, &event));
-    REQUIRE(settings.version >= MP_CUDA_NEWER_VERSION, NOT_SUPPORTED, "the driver is too old");
-    REQUIRE(!event->capture, STREAM_CAPTURE_UNSUPPORTED, "the event was recorded in a capture");
-    TRY(capture_check_device_idle((Device *)context));
-    if (event->mark.stream && !waits_are_ignored) queue_add_barrier((Device *)context, event->mark);
-    return OK;
-}
-
 mp_cuda_result cuEventQuery(mp_cuda_event handle) {
     ENTER(NEEDS_INIT);
     Event *event;

@@ -20,6 +20,5 @@ CUPY_ONLY_CALLS(DECLARE)
 /* For the stand-in for CuPy's runtime. None of these counts as a driver call. */
 EXPORT int double_current_device(void); /* -1 without a current context */
 EXPORT bool double_forked(void);
-EXPORT void double_finish_work_on(mp_cuda_address address);
 
 #endif

@@ -1,4 +1,5 @@
-/* The double's state, shared between its files. One lock, taken by ENTER, guards all of it. */
+/* The double's state, shared between its files. One lock, taken by ENTER, guards all of it.
+ * It is let go only while waiting for a host callback. */
 #ifndef CUDA_DOUBLE_MODEL_H
 #define CUDA_DOUBLE_MODEL_H
 
@@ -33,6 +34,9 @@ Call *find_call(const char *symbol);
 mp_cuda_result enter_call(Call *call, Needs needs);
 int lock_model(void);
 void unlock_model(int *unused);
+void wait_for_change(void); /* Lets go of the lock meanwhile. */
+void announce_change(void);
+void mark_callback_thread(void);
 void mark_initialised(void);
 void *zeroed(size_t size);
 __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result error,
@@ -57,7 +61,6 @@ __attribute__((format(printf, 2, 3))) mp_cuda_result violation(mp_cuda_result er
 typedef struct {
     int ordinal, retained;
     size_t used_bytes;
-    struct Stream *barrier; /* Holds the waits of cuCtxWaitEvent, which all streams follow. */
     bool peer_enabled[MAX_DEVICES]; /* Only remembered: copies work without it. */
 } Device;
 
@@ -119,12 +122,15 @@ typedef struct {
 } Mark;
 
 typedef struct Operation {
-    enum { FILL, COPY, WAIT, KERNEL } kind;
+    enum { FILL, COPY, WAIT, KERNEL, CALLBACK } kind;
     mp_cuda_address target, source;
     size_t size;
     unsigned char byte;
     void *staged; /* Owned copy of a pageable source; `source` then points at it. */
     Mark awaited;
+    void (*function)(void *);
+    void *argument;
+    bool is_running; /* on the callback's thread */
     struct Operation *next;
 } Operation;
 
@@ -136,8 +142,7 @@ struct Stream {
     Operation *first, *last;
     uint64_t submitted, completed;
     uint64_t seen_by_legacy, seen_of_legacy; /* Implicit waits already queued. */
-    uint64_t seen_of_barrier;
-    double clock; /* Milliseconds. */
+    double clock;                            /* Milliseconds. */
     unsigned polls;
     Stream *next_busy;
     Capture *capture;
@@ -148,7 +153,6 @@ struct Stream {
 void queue_submit(Stream *stream, Operation operation);
 Mark queue_mark(Stream *stream);
 Mark queue_mark_device(Device *device);
-void queue_add_barrier(Device *device, Mark awaited);
 bool queue_reached(Mark mark);
 bool queue_poll(Mark mark, unsigned *polls);
 void queue_run_to(Mark mark);

@@ -1,5 +1,6 @@
 /* Deferred work. Nothing runs until something waits for it, and then only what that wait depends
  * on, so two streams that are not ordered by an event really do run out of order. */
+#include <pthread.h>
 #include <time.h>
 
 #include "model.h"
@@ -77,8 +78,6 @@ Mark queue_mark(Stream *stream) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     advance_clock(stream, now.tv_sec * 1e3 + now.tv_nsec / 1e6);
     order_with_legacy(stream);
-    if (stream->device->barrier)
-        wait_once(stream, stream->device->barrier, &stream->seen_of_barrier);
     return end_of(stream);
 }
 
@@ -90,14 +89,6 @@ Mark queue_mark_device(Device *device) {
         if (other->device == device)
             append(joiner, (Operation){.kind = WAIT, .awaited = end_of(other)});
     return end_of(joiner);
-}
-
-void queue_add_barrier(Device *device, Mark awaited) {
-    if (!device->barrier) {
-        device->barrier = zeroed(sizeof *device->barrier);
-        device->barrier->device = device;
-    }
-    append(device->barrier, (Operation){.kind = WAIT, .awaited = awaited});
 }
 
 void queue_submit(Stream *stream, Operation operation) {
@@ -126,21 +117,49 @@ bool queue_poll(Mark mark, unsigned *polls) {
     return true;
 }
 
-/* A wait refers only to earlier work, so the recursion ends. */
+static void finish_first(Stream *stream) {
+    Operation *operation = stream->first;
+    transfer_count_pending(operation, -1);
+    stream->completed++;
+    stream->first = operation->next;
+    if (!stream->first) remove_from_busy(stream);
+    free(operation->staged);
+    free(operation);
+}
+
+static void *run_callback(void *argument) {
+    Stream *stream = argument;
+    mark_callback_thread();
+    stream->first->function(stream->first->argument);
+    LOCK;
+    finish_first(stream);
+    announce_change();
+    return NULL;
+}
+
+static void wait_for_callback(Stream *stream) {
+    pthread_t thread;
+    if (!stream->first->is_running &&
+        (pthread_create(&thread, NULL, run_callback, stream) || pthread_detach(thread)))
+        abort();
+    stream->first->is_running = true;
+    wait_for_change();
+}
+
+/* A wait refers only to earlier work, so the recursion ends. Other threads may have run the
+ * stream meanwhile, so its first operation is looked up afresh after each step. */
 void queue_run_to(Mark mark) {
     Stream *stream = mark.stream;
     while (!queue_reached(mark)) {
         Operation *operation = stream->first;
-        if (operation->kind == WAIT)
+        if (operation->kind == CALLBACK) {
+            wait_for_callback(stream);
+        } else if (operation->kind == WAIT && !queue_reached(operation->awaited)) {
             queue_run_to(operation->awaited);
-        else
+        } else {
             transfer_run(operation);
-        transfer_count_pending(operation, -1);
-        stream->completed++;
-        stream->first = operation->next;
-        if (!stream->first) remove_from_busy(stream);
-        free(operation->staged);
-        free(operation);
+            finish_first(stream);
+        }
     }
 }
 

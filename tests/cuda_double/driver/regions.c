@@ -51,9 +51,3 @@ mp_cuda_address reserve_addresses(size_t size, size_t alignment, mp_cuda_address
     munmap(mapped + lead + size, alignment - lead);
     return (mp_cuda_address)(mapped + lead);
 }
-
-void double_finish_work_on(mp_cuda_address address) {
-    LOCK;
-    Region *region = region_find(&memory, address, 1);
-    if (region && region->pending) queue_run_all(NULL);
-}

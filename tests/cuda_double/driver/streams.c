@@ -111,6 +111,15 @@ mp_cuda_result cuStreamGetFlags(mp_cuda_stream handle, unsigned *flags) {
     return OK;
 }
 
+mp_cuda_result cuLaunchHostFunc(mp_cuda_stream handle, void (*function)(void *), void *argument) {
+    ENTER(NEEDS_CONTEXT);
+    Stream *stream;
+    TRY(stream_for_work(handle, &stream));
+    REQUIRE(!stream->capture, NOT_SUPPORTED, "the double lacks host nodes");
+    queue_submit(stream, (Operation){.kind = CALLBACK, .function = function, .argument = argument});
+    return OK;
+}
+
 static mp_cuda_result mark_for_host(mp_cuda_stream handle, Mark *mark) {
     Stream *stream;
     TRY(stream_for_work(handle, &stream));

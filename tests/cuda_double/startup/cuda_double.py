@@ -52,7 +52,7 @@ def failing(
 
 @contextlib.contextmanager
 def ignoring_event_waits() -> Iterator[None]:
-    """Makes streams and contexts wait for no event, to prove that a test depends on it."""
+    """Makes streams wait for no event, to prove that a test depends on it."""
     _library.double_ignore_event_waits(True)
     try:
         yield
@@ -85,7 +85,7 @@ def pinned_bytes() -> int:
 
 
 def pending_operations() -> int:
-    """Copies, fills and kernels that have been queued and have not run."""
+    """Copies, fills, kernels and callbacks that have been queued and have not run."""
     return _library.double_pending_operations()
 
 
