@@ -11,10 +11,10 @@ typedef struct mp_late_free {
 } late_free;
 
 static void free_locked(mp_pool *pool, void *address, mp_stream heir) {
-    block dead;
-    if (find(pool, address, &dead) != MP_OK) return;
-    give(pool, &dead, heir ? &heir : NULL);
-    count_free(pool, dead.size);
+    mp_extent *dead = pool->heap.policy->find(&pool->heap, address);
+    if (!dead) return;
+    count_free(pool, dead->requested);
+    pool->heap.policy->give(&pool->heap, dead, heir ? &heir : NULL);
 }
 
 /* Oldest first, since a pool may hand out what was freed last. */

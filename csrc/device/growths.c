@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* Each piece costs three calls, and each end of a live block may hold on to one. */
-enum { PIECES_IN_A_GROWTH = 24 };
+enum { PIECES_IN_A_GROWTH = 16 };
 #define LARGEST_PIECE (40 * MP_MIB)
 
 static size_t piece_size_for(size_t size) {

@@ -14,7 +14,7 @@ cdef class Buffer:
     # The owner is one of these four.
     cdef RawPool pool
     cdef void *system_block
-    cdef Py_buffer wrapped
+    cdef Py_buffer *wrapped
     cdef object wrapped_on_device
     # On a CUDA device, the stream that it was allocated on, and the others that have used it.
     cdef mp_stream stream

@@ -5,6 +5,7 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 )
 from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memmove, memset
 
 from mempool._core.csrc cimport *
@@ -22,9 +23,9 @@ cdef size_t SMALLEST_WITHOUT_GIL = 1 << 16
 cdef int DLPACK_CPU = 1, DLPACK_CUDA = 2
 
 
-# Clearing a cycle must not drop the pool or the wrapped object before the bytes are freed.
+# Nothing that it holds leads back to it, and tracking it would slow every allocation.
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 @cython.freelist(8)
 cdef class Buffer:
     """A block of bytes, freed with its last reference.
@@ -53,8 +54,9 @@ cdef class Buffer:
         elif self.system_block != NULL:
             with nogil:
                 self.home.backend.deallocate(self.home.backend, self.system_block)
-        else:
-            PyBuffer_Release(&self.wrapped)
+        elif self.wrapped != NULL:
+            PyBuffer_Release(self.wrapped)
+            free(self.wrapped)
 
     @staticmethod
     def wrap(source):
@@ -67,10 +69,13 @@ cdef class Buffer:
             buffer.start = <void *><uintptr_t>source.data.ptr
             buffer.nbytes = source.nbytes
             return buffer
-        view_bytes(source, &buffer.wrapped)
+        buffer.wrapped = <Py_buffer *>calloc(1, sizeof(Py_buffer))
+        if buffer.wrapped == NULL:
+            raise MemoryError("no memory for a buffer's records")
+        view_bytes(source, buffer.wrapped)
         if buffer.wrapped.readonly:
             raise ValueError(f"cannot wrap this {type(source).__name__}: it is read-only")
-        if not PyBuffer_IsContiguous(&buffer.wrapped, b"A"):
+        if not PyBuffer_IsContiguous(buffer.wrapped, b"A"):
             raise ValueError(f"cannot wrap this {type(source).__name__}: it is not contiguous")
         buffer.start = buffer.wrapped.buf
         buffer.nbytes = buffer.wrapped.len
@@ -398,8 +403,8 @@ cdef class CupyAllocator:
         self.pools = []
 
     def malloc(self, size_t nbytes):
-        load_cupy()
         if not self.pools:
+            load_cupy()
             self.pools = [None] * cuda_device_count("cuda")
         cdef int ordinal = 0 if len(self.pools) == 1 else cupy_current_device()
         cdef RawPool pool = self.pools[ordinal]

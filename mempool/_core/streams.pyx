@@ -126,8 +126,10 @@ cdef mp_stream identify(Device device, uintptr_t handle) except 0:
 
 
 cdef mp_stream current_stream(Device device) except 0:
-    load_cupy()
-    return identify(device, current_stream_handle(device.ordinal))
+    if cupy_memory_type is None:
+        import_cupy()
+    cdef uintptr_t handle = current_stream_handle(device.ordinal)
+    return LEGACY_STREAM if handle <= LEGACY_STREAM else identify(device, handle)
 
 
 cdef StreamRef stream_ref(Device device, object stream):
