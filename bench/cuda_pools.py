@@ -70,7 +70,7 @@ def driver_calls(action: Callable[[], object], names: tuple[str, ...] | None = N
 def large_after_small(pool: Any) -> str:
     pool.malloc(4 * GIB)
     kept = pool.malloc(GIB)
-    return "succeeds" if succeeds(lambda: (kept, pool.malloc(4 * GIB))) else "fails"
+    return "succeeds" if succeeds(lambda: (kept, pool.malloc(6 * GIB))) else "fails"
 
 
 def tiny_survivor(pool: Any) -> str:
@@ -85,6 +85,16 @@ def four_streams(pool: Any) -> str:
     for stream in streams:
         with stream:
             pool.malloc(256 * MIB).memset_async(0, 256 * MIB)
+    return f"{pool.total_bytes() // MIB} MiB"
+
+
+def ten_graphs(pool: Any) -> str:
+    graphs = []
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(10):
+            stream.begin_capture()
+            pool.malloc(GIB).memset_async(0, GIB)
+            graphs.append(stream.end_capture())
     return f"{pool.total_bytes() // MIB} MiB"
 
 
@@ -198,9 +208,10 @@ def main() -> None:
 
     rows = []
     for title, case in {
-        "8 GiB device: free 4 GiB, keep 1 GiB, ask for 4 GiB": large_after_small,
+        "8 GiB device: free 4 GiB, keep 1 GiB, ask for 6 GiB": large_after_small,
         "Held for 8 bytes in a freed 512 MiB, after trimming": tiny_survivor,
         "Held after four streams use 256 MiB in turn": four_streams,
+        "Held for ten graphs of 1 GiB on one stream": ten_graphs,
         "An empty pool, after use, asked for its whole limit": whole_limit,
         "Driver calls for a first array of 1 GiB": cold_gibibyte,
         "Calls that allocate or map, in a warm loop": warm_loop,

@@ -3,7 +3,7 @@
     python bench/cuda_report.py
     python tests/cuda_double/run.py bench/cuda_report.py
 
-It needs the extras `test` and `bench`. The status is 1 if any part failed or ran out of time.
+It needs the extra `test`. The status is 1 if any part failed or ran out of time.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -28,11 +29,11 @@ for ordinal in range(cupy.cuda.runtime.getDeviceCount()):
 """
 
 
-def run(arguments: list[str], seconds: int) -> tuple[str, str]:
+def run(arguments: list[str | Path], seconds: int, folder: str) -> tuple[str, str]:
     """Return the verdict and the output."""
     child = subprocess.Popen(
         [sys.executable, "-u", *arguments],
-        cwd=ROOT,
+        cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -57,19 +58,31 @@ def main() -> int:
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="selects tests, as in pytest")
     parser.add_argument("--rounds", default="3", help="of the race on programs")
     options = parser.parse_args()
-    tests = ["-m", "pytest", "-n0", "-qrsfE", "-m", "hardware", "-k", options.k, "tests/cuda"]
+    tests = [
+        "-m",
+        "pytest",
+        "-n0",
+        "-qrsfE",
+        "-m",
+        "hardware",
+        "-k",
+        options.k,
+        ROOT / "tests/cuda",
+    ]
     parts = {
         "Machine": (["-c", DESCRIBE], 20),
         "Hardware tests": (tests, 330),
-        "Allocators": (["bench/cuda_pools.py", "--cases-only"], 40),
-        "Programs": (["bench/cuda_programs.py", "--rounds", options.rounds], 200),
+        "Allocators": ([ROOT / "bench/cuda_pools.py", "--cases-only"], 40),
+        "Programs": ([ROOT / "bench/cuda_programs.py", "--rounds", options.rounds], 200),
     }
     report, failed = "# mempool on CUDA\n", False
     if "CUDA_DOUBLE_LOG" in os.environ:
         report += "\n**This ran on the driver's double, and says nothing of a GPU.**\n"
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for title, (arguments, seconds) in parts.items():
-        verdict, output = run(arguments, seconds)
+        # In the clone, its unbuilt source would be imported instead of the installed package.
+        with tempfile.TemporaryDirectory() as elsewhere:
+            verdict, output = run(arguments, seconds, elsewhere)
         print(f"{title}: {verdict}", flush=True)
         failed |= verdict.startswith("FAILED")
         indented = "".join(f"    {line}\n" for line in output.splitlines())

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #define LIBRARY "libcuda.so.1"
-#define OLDEST_VERSION 12000
+#define OLDEST_VERSION 12000 /* as for the CuPy wheels that we support */
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static mp_cuda_driver table;

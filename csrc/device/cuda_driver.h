@@ -127,36 +127,29 @@ typedef struct {
 /* X(name, suffix of the exported symbol, parameters); each returns an mp_cuda_result.
  *
  * The suffix matters: the bare cuMemAlloc, for one, is a relic with 32-bit sizes. Every symbol is
- * exported by all drivers from CUDA 12.0, which is why cuEventElapsedTime is not the later _v2. */
+ * exported by all drivers from CUDA 12.0. */
 #define MP_CUDA_CALLS(X)                                                                           \
     X(cuInit, , (unsigned flags))                                                                  \
     X(cuDriverGetVersion, , (int *version))                                                        \
     X(cuGetErrorName, , (mp_cuda_result error, const char **name))                                 \
-    X(cuGetErrorString, , (mp_cuda_result error, const char **description))                        \
                                                                                                    \
     X(cuDeviceGetCount, , (int *count))                                                            \
     X(cuDeviceGet, , (mp_cuda_device * device, int ordinal))                                       \
-    X(cuDeviceGetName, , (char *name, int capacity, mp_cuda_device device))                        \
     X(cuDeviceGetAttribute, , (int *value, mp_cuda_device_attribute which, mp_cuda_device device)) \
     X(cuDeviceTotalMem, _v2, (size_t *bytes, mp_cuda_device device))                               \
     X(cuDeviceCanAccessPeer, , (int *can, mp_cuda_device device, mp_cuda_device peer))             \
                                                                                                    \
     X(cuDevicePrimaryCtxRetain, , (mp_cuda_context * context, mp_cuda_device device))              \
-    X(cuDevicePrimaryCtxRelease, _v2, (mp_cuda_device device))                                     \
     X(cuDevicePrimaryCtxGetState, , (mp_cuda_device device, unsigned *flags, int *active))         \
     X(cuCtxGetCurrent, , (mp_cuda_context * context))                                              \
     X(cuCtxSetCurrent, , (mp_cuda_context context))                                                \
-    X(cuCtxGetDevice, , (mp_cuda_device * device))                                                 \
     X(cuCtxPushCurrent, _v2, (mp_cuda_context context))                                            \
     X(cuCtxPopCurrent, _v2, (mp_cuda_context * context))                                           \
     X(cuCtxSynchronize, , (void))                                                                  \
-    X(cuCtxEnablePeerAccess, , (mp_cuda_context peer, unsigned flags))                             \
                                                                                                    \
     X(cuMemGetInfo, _v2, (size_t *free_bytes, size_t *total_bytes))                                \
     X(cuMemAlloc, _v2, (mp_cuda_address * address, size_t size))                                   \
     X(cuMemFree, _v2, (mp_cuda_address address))                                                   \
-    X(cuPointerGetAttribute, ,                                                                     \
-      (void *value, mp_cuda_pointer_attribute which, mp_cuda_address address))                     \
                                                                                                    \
     X(cuMemGetAllocationGranularity, ,                                                             \
       (size_t *granule, const mp_cuda_physical_properties *properties, mp_cuda_granularity which)) \
@@ -177,24 +170,7 @@ typedef struct {
                                                                                                    \
     X(cuMemHostAlloc, , (void **pointer, size_t size, unsigned flags))                             \
     X(cuMemFreeHost, , (void *pointer))                                                            \
-    X(cuMemHostRegister, _v2, (void *pointer, size_t size, unsigned flags))                        \
-    X(cuMemHostUnregister, , (void *pointer))                                                      \
                                                                                                    \
-    /* Addresses are unified, so either end of a copy may be host memory. */                       \
-    X(cuMemcpy, , (mp_cuda_address target, mp_cuda_address source, size_t size))                   \
-    X(cuMemcpyAsync, ,                                                                             \
-      (mp_cuda_address target, mp_cuda_address source, size_t size, mp_cuda_stream stream))        \
-    X(cuMemsetD8, _v2, (mp_cuda_address target, unsigned char byte, size_t size))                  \
-    X(cuMemsetD8Async, ,                                                                           \
-      (mp_cuda_address target, unsigned char byte, size_t size, mp_cuda_stream stream))            \
-                                                                                                   \
-    X(cuStreamCreate, , (mp_cuda_stream * stream, unsigned flags))                                 \
-    X(cuStreamDestroy, _v2, (mp_cuda_stream stream))                                               \
-    X(cuStreamGetId, , (mp_cuda_stream stream, unsigned long long *id))                            \
-    X(cuStreamGetCtx, , (mp_cuda_stream stream, mp_cuda_context * context))                        \
-    X(cuStreamGetFlags, , (mp_cuda_stream stream, unsigned *flags))                                \
-    X(cuStreamQuery, , (mp_cuda_stream stream))                                                    \
-    X(cuStreamSynchronize, , (mp_cuda_stream stream))                                              \
     X(cuStreamWaitEvent, , (mp_cuda_stream stream, mp_cuda_event event, unsigned flags))           \
     X(cuStreamIsCapturing, , (mp_cuda_stream stream, mp_cuda_capture_status * status))             \
     X(cuThreadExchangeStreamCaptureMode, , (mp_cuda_capture_mode * mode))                          \
@@ -212,9 +188,7 @@ typedef struct {
     X(cuEventCreate, , (mp_cuda_event * event, unsigned flags))                                    \
     X(cuEventDestroy, _v2, (mp_cuda_event event))                                                  \
     X(cuEventRecord, , (mp_cuda_event event, mp_cuda_stream stream))                               \
-    X(cuEventQuery, , (mp_cuda_event event))                                                       \
-    X(cuEventSynchronize, , (mp_cuda_event event))                                                 \
-    X(cuEventElapsedTime, , (float *milliseconds, mp_cuda_event start, mp_cuda_event end))
+    X(cuEventQuery, , (mp_cuda_event event))
 
 /* This came with CUDA 12.5, and is NULL in the table of an older driver. */
 #define MP_CUDA_NEWER_VERSION 12050

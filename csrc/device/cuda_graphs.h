@@ -1,12 +1,14 @@
-/* Which streams have graphs that can still be launched. A graph replays the addresses that it
- * captured, so its blocks are kept from the stream's later arrays, and are never given back. */
+/* Which streams' blocks may be used by graphs that can still be launched.
+ * A graph replays the addresses that it captured, so its blocks are kept from the stream's later
+ * arrays while there is room, and are never given back. */
 #ifndef MP_CUDA_GRAPHS_H
 #define MP_CUDA_GRAPHS_H
 
 #include "device/cuda.h"
 
-/* With a stream's id, the first makes the owner that all the graphs captured on it share. Both
- * make that of other streams' blocks, which those graphs may read and so nobody may take. */
+/* With a stream's id, the first makes the owner of what was allocated on it during a capture, which
+ * later captures on it share. Both make that of its older blocks that were freed during a capture:
+ * the graph may read those, so not even a capture takes them. */
 #define MP_GRAPH_BIT ((uint64_t)1 << 62)
 #define MP_INPUT_BIT ((uint64_t)1 << 61)
 

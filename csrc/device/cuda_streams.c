@@ -13,7 +13,7 @@ static mp_stream per_thread_id(void) {
     return id;
 }
 
-mp_stream mp_cuda_stream_id(const mp_backend *backend, void *handle) {
+mp_stream mp_cuda_stream_id(const mp_backend *backend, void *handle, mp_stream lender) {
     const mp_cuda *device = (const mp_cuda *)backend;
     if (!handle || handle == MP_CU_STREAM_LEGACY) return (uintptr_t)MP_CU_STREAM_LEGACY;
     if (mp_cuda_driver_lost_to_fork()) return 0;
@@ -24,7 +24,8 @@ mp_stream mp_cuda_stream_id(const mp_backend *backend, void *handle) {
                            : mp_cuda_is_capturing(device, handle);
     if (!is_captured) return id;
     mp_cuda_clear_error();
-    bool is_watched = MP_CUDA_IN_CONTEXT(device, mp_cuda_watch_capture(device->driver, handle, id));
+    bool is_watched = MP_CUDA_IN_CONTEXT(
+        device, mp_cuda_watch_capture(device->driver, handle, lender ? mp_stream_of(lender) : id));
     return is_watched ? id | MP_GRAPH_BIT : 0;
 }
 

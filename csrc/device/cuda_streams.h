@@ -5,8 +5,9 @@
 
 #include "device/cuda_graphs.h"
 
-/* For a handle that is good now: its id, with MP_GRAPH_BIT while it is captured. 0 on failure. */
-mp_stream mp_cuda_stream_id(const mp_backend *backend, void *handle);
+/* For a handle that is good now: its id, with MP_GRAPH_BIT while it is captured. 0 on failure.
+ * The graph then counts as using the blocks of `lender`, or given 0 of the stream itself. */
+mp_stream mp_cuda_stream_id(const mp_backend *backend, void *handle, mp_stream lender);
 
 /* Makes later work on `waiter` wait for what `producer` has been given so far. `is_held` says that
  * the producer's handle is still good. If it may not be, or either is captured, the host waits. */

@@ -4,8 +4,10 @@
 #include "device/cuda_graphs.h"
 #include "device/driver_heap.h"
 
+/* Whether it is cached for the same stream, and set aside no further than `captured` says. */
 static bool is_streams(const mp_extent *extent, mp_stream captured) {
-    return mp_extent_is(extent, MP_CACHED) && (extent->owner | MP_GRAPH_BIT) == captured;
+    return mp_extent_is(extent, MP_CACHED) &&
+           (extent->owner | (captured - mp_stream_of(captured))) == captured;
 }
 
 /* The start of a run that CuPy would have merged, of the stream's cache and its graphs'. */
@@ -34,9 +36,9 @@ static mp_extent *fit_for_capture(mp_heap *heap, mp_stream captured, size_t size
 static mp_extent *fit_for_stream(mp_heap *heap, mp_stream stream, size_t size) {
     mp_owners *cache = mp_cache_of(heap);
     mp_extent *fit = mp_owners_fit(cache, stream, size);
-    if (fit || !mp_owners_fit(cache, stream | MP_GRAPH_BIT, 0) || mp_cuda_has_live_graph(stream))
-        return fit;
-    mp_owners_pass_all(cache, &heap->space, stream | MP_GRAPH_BIT, stream);
+    if (fit) return fit;
+    mp_driver_heap_end_graphs(heap, stream | MP_GRAPH_BIT);
+    mp_driver_heap_end_graphs(heap, stream | MP_GRAPH_BIT | MP_INPUT_BIT);
     return mp_owners_fit(cache, stream, size);
 }
 

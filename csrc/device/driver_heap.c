@@ -32,14 +32,9 @@ static bool is_wholly_idle(const mp_extent *first) {
     return !first;
 }
 
-static void end_dead_graphs(mp_heap *heap) {
-    mp_owners *cache = mp_cache_of(heap);
-    for (uint64_t owner = mp_owners_next(cache, MP_GRAPH_BIT); owner;
-         owner = mp_owners_next(cache, owner + 1)) {
-        if (mp_cuda_has_live_graph(owner)) continue;
-        uint64_t heir = owner & MP_INPUT_BIT ? MP_NOBODY : mp_stream_of(owner);
-        mp_owners_pass_all(cache, &heap->space, owner, heir);
-    }
+void mp_driver_heap_end_graphs(mp_heap *heap, uint64_t owner) {
+    if (mp_owners_fit(mp_cache_of(heap), owner, 0) && !mp_cuda_has_live_graph(owner))
+        mp_owners_pass_all(mp_cache_of(heap), &heap->space, owner, mp_stream_of(owner));
 }
 
 static void free_growth(mp_heap *heap, mp_extent *first) {
@@ -53,7 +48,10 @@ static void free_growth(mp_heap *heap, mp_extent *first) {
 }
 
 static void free_idle_growths(clearance *work) {
-    end_dead_graphs(work->heap);
+    const mp_owners *cache = mp_cache_of(work->heap);
+    for (uint64_t owner = mp_owners_next(cache, MP_GRAPH_BIT); owner;
+         owner = mp_owners_next(cache, owner + 1))
+        mp_driver_heap_end_graphs(work->heap, owner);
     MP_FOR_EACH(mp_extent, first, &work->heap->space.segments, in_segments) {
         if (!is_wholly_idle(first)) continue;
         /* Freeing a device's plain block waits by itself, and for no more than under CuPy. */
@@ -128,21 +126,30 @@ static bool has_failed_otherwise(void) {
     return mp_cuda_error() && mp_cuda_error() != MP_CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+/* `fit_owner` is that of the hollow extent that the block should lie in, or 0 if there is none. */
+static mp_extent *fill_or_grow(mp_heap *heap, const mp_order *order, uint64_t fit_owner) {
+    mp_extent *fit = mp_owners_fit(mp_cache_of(heap), fit_owner, order->span);
+    return fit && fill(heap, order, fit) ? fit : grow(heap, order, order->span);
+}
+
 /* A cached extent with memory under the block, or NULL. */
-static mp_extent *find_memory(mp_heap *heap, const mp_order *order, mp_extent *fit) {
+static mp_extent *find_memory(mp_heap *heap, const mp_order *order, uint64_t fit_owner) {
     clearance work = {heap, false};
+    mp_extent *found = NULL;
     if (order->span > capacity(heap)) return NULL;
-    if (fit && fill(heap, order, fit)) return fit;
-    /* Hollow bytes count, as CuPy would be holding them: its cache must not go before ours. */
-    bool has_room = heap->space.reserved + order->growth <= capacity(heap);
-    mp_extent *found = has_room ? grow(heap, order, order->growth) : NULL;
+    /* Hollow bytes count as CuPy would hold them, so that the cache goes when CuPy's would. */
+    if (fit_owner) {
+        found = fill_or_grow(heap, order, fit_owner);
+    } else if (heap->space.reserved + order->growth <= capacity(heap)) {
+        found = grow(heap, order, order->growth);
+    }
     if (found || has_failed_otherwise()) return found;
     free_idle_growths(&work);
     mp_cuda_finish_disposals();
     if (heap->used + order->size > capacity(heap)) return NULL;
-    found = grow(heap, order, order->span);
+    found = fill_or_grow(heap, order, fit_owner);
     if (found || has_failed_otherwise()) return found;
-    if (unmap_idle_pieces(&work)) found = grow(heap, order, order->span);
+    if (unmap_idle_pieces(&work)) found = fill_or_grow(heap, order, fit_owner);
     return found ? found : take_over(&work, order);
 }
 
@@ -153,7 +160,7 @@ mp_block mp_driver_heap_take(mp_heap *heap, const mp_demand *demand, const mp_or
     if (!reused) {
         if (demand->must_not_wait || mp_cuda_driver_lost_to_fork()) return (mp_block){0};
         mp_cuda_clear_error();
-        fit = find_memory(heap, order, fit);
+        fit = find_memory(heap, order, fit ? fit->owner : 0);
         heap->last_committed = mp_heap_committed(heap);
     }
     if (!fit || !mp_space_prepare(&heap->space) ||

@@ -49,6 +49,9 @@ static inline mp_owners *mp_cache_of(const mp_heap *heap) {
 mp_block mp_driver_heap_take(mp_heap *heap, const mp_demand *demand, const mp_order *order,
                              mp_extent *fit);
 
+/* If the graphs that `owner` stands for are gone, returns their cache to its stream. */
+void mp_driver_heap_end_graphs(mp_heap *heap, uint64_t owner);
+
 /* Entries for a policy's table. A block that is given with no stream keeps its order's owner. */
 mp_extent *mp_driver_heap_find(mp_heap *heap, const void *address);
 void mp_driver_heap_give(mp_heap *heap, mp_extent *block, const mp_stream *stream);

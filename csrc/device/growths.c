@@ -3,22 +3,29 @@
 #include <stdlib.h>
 
 /* Each piece costs three calls, and each end of a live block may hold on to one. */
-enum { PIECES_IN_A_GROWTH = 16 };
-#define LARGEST_PIECE (40 * MP_MIB)
+enum { PIECES_IN_A_GROWTH = 24 };
+#define LARGEST_PIECE (64 * MP_MIB)
 
 static size_t piece_size_for(size_t size) {
     return mp_min(mp_round_up(size / PIECES_IN_A_GROWTH, MP_GRANULE), LARGEST_PIECE);
 }
 
-/* The first piece is one granule, since blocks are cut from the bottom and small ones linger. */
+/* The first granule is a piece apart, since blocks are cut from the bottom and small ones linger.
+ */
 static size_t piece_at(size_t offset, size_t piece_size) {
-    return (offset + piece_size - MP_GRANULE) / piece_size;
+    return offset / piece_size + (offset >= MP_GRANULE && piece_size > MP_GRANULE);
+}
+
+static size_t piece_offset(size_t index, size_t piece_size) {
+    if (index <= 1 || piece_size == MP_GRANULE) return index * MP_GRANULE;
+    return (index - 1) * piece_size;
 }
 
 /* The bytes of the growth that lie on a piece. Only the last may fall short of whole granules. */
 static mp_range piece(const mp_growth *growth, size_t index) {
-    uintptr_t end = growth->range.start + MP_GRANULE + index * growth->piece_size;
-    return mp_overlap((mp_range){end - growth->piece_size, end}, growth->range);
+    mp_range granules = {growth->range.start + piece_offset(index, growth->piece_size),
+                         growth->range.start + piece_offset(index + 1, growth->piece_size)};
+    return mp_overlap(granules, growth->range);
 }
 
 /* Over the pieces of a mapped growth that `part` touches. */

@@ -115,7 +115,7 @@ cdef class Buffer:
             if owner is not None:
                 owner.record_stream(stream)
             return
-        cdef StreamRef user = stream_ref(self.home, stream)
+        cdef StreamRef user = stream_ref(self.home, stream, self.stream)
         if user.id != self.stream:
             with cython.critical_section(self):
                 if self.other_streams is None:
@@ -252,7 +252,7 @@ def allocate(RawPool pool not None, nbytes, alignment):
     cdef Buffer buffer
     if pool.device.ordinal >= 0:
         buffer = allocate_on_device(pool, size, boundary, ())
-        buffer.held_stream = stream_ref(pool.device, None)
+        buffer.held_stream = stream_ref(pool.device, None, 0)
         return buffer
     buffer = new_buffer(pool.device, size)
     if pool.device is host:

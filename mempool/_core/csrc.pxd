@@ -34,7 +34,7 @@ cdef extern from "device/cuda_streams.h" nogil:
     ctypedef uint64_t mp_stream
     mp_stream mp_stream_of(uint64_t owner)
     bint mp_cuda_has_live_graph(uint64_t owner)
-    mp_stream mp_cuda_stream_id(const mp_backend *, void *handle)
+    mp_stream mp_cuda_stream_id(const mp_backend *, void *handle, mp_stream lender)
     bint mp_cuda_order(const mp_backend *, void *waiter, mp_stream producer, bint is_held)
 
 cdef extern from "device/cuda_waits.h" nogil:

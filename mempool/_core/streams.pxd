@@ -23,7 +23,7 @@ cdef new_pointer(
 )
 cdef tuple memory_hooks()
 cdef mp_stream current_stream(Device device) except 0
-cdef StreamRef stream_ref(Device device, object stream)
+cdef StreamRef stream_ref(Device device, object stream, mp_stream lender)
 cdef int follow(Device device, mp_stream producer, bint is_held) except -1
 cdef int owe(Device device, mp_stream debtor, dict others) except -1
 cdef int pay_debts(Device device, mp_stream current) except -1

@@ -118,8 +118,8 @@ cdef class StreamRef:
     """A stream that may have to be waited for later."""
 
 
-cdef mp_stream identify(Device device, uintptr_t handle) except 0:
-    cdef mp_stream stream = mp_cuda_stream_id(device.backend, <void *>handle)
+cdef mp_stream identify(Device device, uintptr_t handle, mp_stream lender) except 0:
+    cdef mp_stream stream = mp_cuda_stream_id(device.backend, <void *>handle, lender)
     if not stream:
         raise device.driver_failure() or MemoryError("no memory for a captured graph's records")
     return stream
@@ -129,11 +129,11 @@ cdef mp_stream current_stream(Device device) except 0:
     if cupy_memory_type is None:
         import_cupy()
     cdef uintptr_t handle = current_stream_handle(device.ordinal)
-    return LEGACY_STREAM if handle <= LEGACY_STREAM else identify(device, handle)
+    return LEGACY_STREAM if handle <= LEGACY_STREAM else identify(device, handle, 0)
 
 
-cdef StreamRef stream_ref(Device device, object stream):
-    """Describe a CuPy stream, or given None the device's current one."""
+cdef StreamRef stream_ref(Device device, object stream, mp_stream lender):
+    """Describe a CuPy stream, or given None the current one, that uses a block of `lender`."""
     load_cupy()
     if stream is None:
         stream = cupy_current_stream(device.ordinal)
@@ -142,7 +142,7 @@ cdef StreamRef stream_ref(Device device, object stream):
     elif stream.device_id not in (-1, device.ordinal):
         raise ValueError(f"{stream!r} belongs to another device than {device.name}")
     cdef StreamRef ref = StreamRef.__new__(StreamRef)
-    ref.id = identify(device, stream.ptr or cupy_default_stream)
+    ref.id = identify(device, stream.ptr or cupy_default_stream, lender)
     # Stream.from_external makes one with no device, which does not own its handle.
     if isinstance(stream, cupy_stream_types[0]) and stream.device_id >= 0:
         ref.held = stream
@@ -167,6 +167,8 @@ cdef int follow(Device device, mp_stream producer, bint is_held) except -1:
 cdef int owe(Device device, mp_stream debtor, dict others) except -1:
     cdef StreamRef other
     for other in list(others.values()):
+        if other.id & MP_GRAPH_BIT:  # Only whoever launches the graph can order that.
+            continue
         # A new list each time, so that a payment under way does not cancel a later debt.
         device.debts.setdefault(mp_stream_of(debtor), {})[other.id] = [other]
     return 0
@@ -208,39 +210,36 @@ cdef void *take_block(RawPool pool, size_t size, size_t alignment, mp_stream cur
     gc.collect()  # Arrays in cycles may hold the memory.
     free_cupys_cache(pool.device.ordinal)
     start = try_block(pool, size, alignment, current)
-    if start == NULL and notice is None and mp_cuda_has_live_graph(current):
-        # CuPy's pool would have given this stream its graphs' temporaries all along.
-        start = try_block(pool, size, alignment, current | MP_GRAPH_BIT)
+    if start == NULL and mp_cuda_has_live_graph(current):
+        # CuPy's pool would have given this stream what is kept for graphs, all along.
+        start = try_block(pool, size, alignment, current | MP_GRAPH_BIT | MP_INPUT_BIT)
     if start == NULL:
         raise pool.refusal(size)
     return start
 
 
-cdef mp_stream graph_that_may_use(Device device, mp_stream own, dict others) except? 0:
+cdef bint is_graphs_input(Device device, mp_stream own, dict others) except -1:
     """Only a thread that began a capture asks the driver: any other may be in a callback."""
     cdef StreamRef other
-    cdef mp_stream stream
+    cdef uintptr_t user
     for other in list(others.values()) if others is not None else ():
-        if other.id & MP_GRAPH_BIT and mp_cuda_has_live_graph(other.id):
-            return other.id
+        if other.id & MP_GRAPH_BIT:
+            return True
     for thread, handle in list(open_captures):
         if thread != get_ident() or mp_cuda_driver_lost_to_fork():
             continue
-        stream = handle if handle == own else current_stream_handle(device.ordinal)
-        stream = mp_cuda_stream_id(device.backend, <void *>stream)
-        if stream & MP_GRAPH_BIT:
-            return stream
-    return 0
+        user = handle if handle == own else current_stream_handle(device.ordinal)
+        if mp_cuda_stream_id(device.backend, <void *>user, own) & MP_GRAPH_BIT:
+            return True
+    return False
 
 
 cdef int free_block(RawPool pool, void *start, mp_stream own, dict others) except -1:
     cdef mp_stream heir = 0
     if others is not None:
         owe(pool.device, own, others)
-    if others is not None or open_captures:
-        heir = graph_that_may_use(pool.device, own, others)
-        if heir and mp_stream_of(heir) != own:
-            heir |= MP_INPUT_BIT
+    if (others is not None or open_captures) and is_graphs_input(pool.device, own, others):
+        heir = own | MP_GRAPH_BIT | MP_INPUT_BIT
     mp_free_without_waiting(pool.pool, start, heir)
     return 0
 

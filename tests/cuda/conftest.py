@@ -38,12 +38,18 @@ def source_of(script, arguments):
     return f"{textwrap.dedent(inspect.getsource(script))}\n{script.__name__}(*{arguments!r})\n"
 
 
+def is_inherited(variable):
+    """A launcher's rank would make every pool plain, and the double's settings are the test's."""
+    is_rank = variable == "SLURM_PROCID" or variable.endswith(("RANK", "RANKID"))
+    return variable == "CUDA_DOUBLE_VERSION" or not (is_rank or "CUDA_DOUBLE_" in variable)
+
+
 def script_runner(command, folder):
     def run(script, *arguments, status=0, env=None, **settings):
         path = folder / "cuda_script.py"
         path.write_text(source_of(script, arguments))
         environment = {
-            **{key: value for key, value in os.environ.items() if "CUDA_DOUBLE_" not in key},
+            **{key: value for key, value in os.environ.items() if is_inherited(key)},
             **{f"CUDA_DOUBLE_{key.upper()}": str(int(value)) for key, value in settings.items()},
             **(env or {}),
         }

@@ -1,173 +1,253 @@
-"""Seeded programs of arrays, copies, streams, events, threads and captures, for any allocator.
+"""Seeded programs of arrays, copies, streams, events, threads, captures and pinned buffers.
 
-They keep to what CuPy's pool asks: an array may be dropped while another stream reads it, so long
-as its own stream allocates nothing before that reader is done. Every array holds one known byte.
+Every array holds one known byte. A careful program orders all the work on a block before the next
+that could get its bytes, so it is right wherever CuPy's pool might put them. A careless one
+sometimes does not, as real programs do, and is right or wrong according to where they do go.
 """
 
+import contextlib
+import ctypes
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import cupy
 import numpy as np
+from slow_work import cuda_double, delay, fill
+from witnesses import HOST, Block, Placements, Races
 
-SIZES = [1, 700, 70_000, 1 << 20, 3 << 20, 8 << 20, 8 << 20, 21 << 20]
+USUAL_SIZES = [70_000, 1 << 20, 3 << 20, 8 << 20, 8 << 20, 41 << 20]
+
+
+@dataclass
+class Step:
+    """What was seen during one action."""
+
+    name: str
+    places: list = field(default_factory=list)
+    waited: bool = False  # for the whole device, in a call to a pool
+    races: set = field(default_factory=set)
+    wrong: list = field(default_factory=list)
 
 
 @dataclass
 class Item:
-    array: cupy.ndarray
+    pointer: object
+    block: Block
+    size: int
     byte: int
-    home: int  # the one stream that writes it
-    readers: set[int] = field(default_factory=set)
+    home: cupy.cuda.Stream  # where it was allocated
+    writer: cupy.cuda.Stream
+    readers: list = field(default_factory=list)
 
 
-class Foreign:
-    def __init__(self, stream):
-        self.stream = stream
-
-    def __cuda_stream__(self):
-        return 0, self.stream.ptr
+def device_waits():
+    calls = cuda_double.calls() if cuda_double else {}
+    return sum(calls.get(name, 0) for name in ("cuCtxSynchronize", "cuMemFree", "cuMemFreeHost"))
 
 
 class Program:
-    def __init__(self, seed, pinned_scope):
-        self.random = random.Random(seed)
-        self.pinned_scope = pinned_scope
-        self.owned = [cupy.cuda.Stream(non_blocking=number > 0) for number in range(4)]
-        self.streams = [cupy.cuda.Stream.null, *self.owned]
-        if hasattr(cupy.cuda.Stream, "from_external"):
-            self.streams[-1] = cupy.cuda.Stream.from_external(Foreign(self.owned[-1]))
-        self.debts = [set() for _ in self.streams]  # readers of what each stream has dropped
-        self.items, self.graphs, self.wrong = [], [], []
+    def __init__(self, seed, carelessness, pool, pinned, array_scope=None):
+        """`array_scope`, if given, makes NumPy's arrays pinned."""
+        self.random, self.carelessness = random.Random(seed), carelessness
+        self.pool, self.pinned = pool, pinned
+        self.array_scope = array_scope or contextlib.nullcontext()
+        self.streams = [cupy.cuda.Stream.null, cupy.cuda.Stream()]
+        self.streams += [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        # Streams of their own, since CuPy would give a graph's temporaries to later arrays.
+        self.graph_streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        self.items, self.graphs, self.steps = [], [], []
+        self.numbers, self.races, self.placements = itertools.count(), Races(), Placements()
 
-    def run(self, steps):
+    def run(self, length, with_graphs):
+        """Return the steps that were finished before memory ran out, and a last if it did not."""
         actions = {
-            self.make: 8, self.copy: 8, self.drop: 14, self.check: 3, self.upload: 2,
-            self.capture: 1, self.launch: 2, self.drop_graph: 0.5, self.trim: 0.3,
-            self.renew_stream: 0.5, self.make_elsewhere: 2,
+            self.make: 9, self.copy: 6, self.drop: 17, self.check: 2, self.upload: 3,
+            self.upload_temporary: 1, self.trim: 0.4, self.renew_stream: 1,
+            self.capture: with_graphs, self.launch: 2 * with_graphs,
         }  # fmt: skip
         with ThreadPoolExecutor(1) as self.other_thread:
-            for action in self.random.choices(list(actions), list(actions.values()), k=steps):
-                if self.random.random() < 0.2:
-                    self.other_thread.submit(action).result()
-                else:
-                    action()
-        cupy.cuda.Device().synchronize()
+            for _ in range(length):
+                [action] = self.random.choices(list(actions), list(actions.values()))
+                self.steps.append(Step(action.__name__))
+                try:
+                    if self.random.random() < 0.2:
+                        self.other_thread.submit(action).result()
+                    else:
+                        action()
+                except MemoryError:
+                    return self.steps[:-1]
+        self.steps.append(Step("end"))
         for item in self.items:
             self.verify(item)
-        return self.wrong
+        return self.steps
+
+    def end(self):
+        cupy.cuda.Device().synchronize()
+        vars(self).clear()
+
+    def is_careful(self):
+        return self.random.random() >= self.carelessness
+
+    def pick_size(self):
+        size = self.random.choice(USUAL_SIZES)
+        if self.random.random() < 0.1:  # More would often leave CuPy a choice of equal gaps.
+            return self.random.choice([1, size, size])
+        return self.random.randint(size // 2 + 1, size)
+
+    def agent(self, stream):
+        return vars(stream).setdefault("agent", object())  # Its handle may be used again.
 
     def follow(self, waiter, producer):
-        self.streams[waiter].wait_event(self.streams[producer].record())
+        waiter.wait_event(producer.record())
+        self.races.follow(self.agent(waiter), self.agent(producer))
 
-    def pay_debts(self, home):
-        while self.debts[home]:
-            self.follow(home, self.debts[home].pop())
+    def wait_for(self, stream):
+        stream.synchronize()
+        self.races.follow(HOST, self.agent(stream))
 
-    def pick_stream(self):
-        return self.random.randrange(len(self.streams))
+    def use(self, block, stream, writes):
+        earlier = self.races.use(block, stream if stream is HOST else self.agent(stream), writes)
+        self.steps[-1].races |= {(number, block.number) for number in earlier}
+
+    def call_pool(self, method, *arguments):
+        before = device_waits()
+        result = method(*arguments)
+        if device_waits() > before:
+            self.steps[-1].waited = True
+            self.races.wait_for_all()
+            self.placements.drop_idle_growths()
+        return result
+
+    def allocate(self, pool, size):
+        pointer = self.call_pool(pool.malloc, size)
+        block = Block(next(self.numbers), pointer.ptr, pointer.ptr + size + -size % 512)
+        self.races.place(block)
+        return pointer, block
 
     def new(self, home, size, byte):
-        self.pay_debts(home)
-        with self.streams[home]:
-            self.items.append(Item(cupy.empty(size, "uint8"), byte, home))
-        return self.items[-1]
+        with home:
+            item = Item(*self.allocate(self.pool, size), size, byte, home, home)
+        self.steps[-1].places.append(self.placements.place(item.block, home.ptr))
+        return item
+
+    def new_to_write(self, size, byte):
+        """It is usually first written on its own stream."""
+        item = self.new(self.random.choice(self.streams), size, byte)
+        if self.random.random() < 0.3:
+            item.writer = self.random.choice(self.streams)
+            if self.is_careful():
+                self.follow(item.writer, item.home)
+        self.use(item.block, item.writer, True)
+        self.items.append(item)
+        return item
+
+    def free(self, item):
+        self.races.freed.append(item.block)
+        self.placements.free(item.block)
+        item.pointer = None
+
+    def verify(self, item):
+        self.use(item.block, item.writer, False)
+        found = np.zeros(3, "uint8")
+        for place, offset in enumerate([0, item.size // 2, item.size - 1]):
+            (item.pointer + offset).copy_to_host_async(found.ctypes.data + place, 1, item.writer)
+        self.wait_for(item.writer)
+        if (found != item.byte).any():
+            self.steps[-1].wrong.append(f"{found} for {item.byte} in {item.size} bytes")
+
+    # The actions
 
     def make(self):
-        home = self.pick_stream()
-        item = self.new(home, self.random.choice(SIZES), self.random.randrange(200))
-        item.array.data.memset_async(item.byte, item.array.size, self.streams[home])
-
-    def make_elsewhere(self):
-        """A stream that has freed nothing gets new memory from CuPy, which any stream may write."""
-        home, size = self.pick_stream(), self.random.choice(SIZES)
-        with cupy.cuda.Stream(non_blocking=True) as unused:
-            self.owned.append(unused)
-            self.items.append(Item(cupy.empty(size, "uint8"), 222, home))
-        self.items[-1].array.data.memset_async(222, size, self.streams[home])
+        item = self.new_to_write(self.pick_size(), self.random.randrange(200))
+        delay(item.writer, 0.002)
+        fill(item.pointer, item.byte, item.size, item.writer)
 
     def copy(self):
-        if not self.items:
-            return
-        source, home = self.random.choice(self.items), self.pick_stream()
-        target = self.new(home, source.array.size, source.byte).array
-        self.follow(home, source.home)
-        target.data.copy_from_device_async(source.array.data, target.size, self.streams[home])
-        source.readers.add(home)
-
-    def upload(self):
-        item = self.new(self.pick_stream(), 200 * 300, self.random.randrange(200))
-        host = np.full((300, 200), item.byte, "uint8")
-        with self.pinned_scope():
-            item.array.reshape(200, 300).set(host.T, self.streams[item.home])
-            np.full(host.shape, 255, "uint8")
+        if self.items:
+            source = self.random.choice(self.items)
+            target = self.new_to_write(min(source.size, self.pick_size()), source.byte)
+            self.follow(target.writer, source.writer)
+            self.use(source.block, target.writer, False)
+            target.pointer.copy_from_device_async(source.pointer, target.size, target.writer)
+            source.readers.append(target.writer)
 
     def drop(self):
         if self.items:
             item = self.items.pop(self.random.randrange(len(self.items)))
-            self.debts[item.home] |= item.readers - {item.home}
-
-    def verify(self, item):
-        size = item.array.size
-        with self.streams[item.home]:
-            for start in {0, size // 2, size - 1}:
-                if (found := item.array[start : start + 1].get()[0]) != item.byte:
-                    self.wrong.append(f"{found} for {item.byte} in {size} bytes")
+            if self.is_careful():
+                for user in [item.writer, *item.readers]:
+                    self.follow(item.home, user)
+            self.free(item)
 
     def check(self):
         if self.items:
             self.verify(self.random.choice(self.items))
 
+    def upload(self):
+        staged, block = self.allocate(self.pinned, min(self.pick_size(), 7 << 20))
+        item = self.new_to_write(min(block.end - block.start, 4096), self.random.randrange(200))
+        self.use(block, HOST, True)
+        ctypes.memset(staged.ptr, item.byte, item.size)
+        self.use(block, item.writer, False)
+        item.pointer.copy_from_host_async(staged.ptr, item.size, item.writer)
+        if self.is_careful():
+            self.wait_for(item.writer)
+        self.races.freed.append(block)
+
+    def upload_temporary(self):
+        """From an ordinary array, which may be dropped as soon as the call returns."""
+        item = self.new_to_write(60_000, self.random.randrange(200))
+        with self.array_scope:
+            for byte in item.byte, 255:
+                host = np.full(item.size, byte, "uint8")
+                if byte == item.byte:
+                    item.pointer.copy_from_host_async(host.ctypes.data, item.size, item.writer)
+                del host
+
     def trim(self):
-        pool = cupy.get_default_memory_pool()
-        for stream in self.streams:  # CuPy would free a graph's temporaries too, if not named.
-            pool.free_all_blocks(stream)
+        """CuPy would free the graphs' temporaries, so the graphs go first."""
+        while self.graphs:
+            self.items.append(self.graphs.pop()[2])
+        self.call_pool(self.pool.free_all_blocks)
+        self.call_pool(self.pinned.free_all_blocks)
 
     def renew_stream(self):
-        """The old stream is destroyed with its work pending, and its handle is reused."""
-        number = self.random.choice([2, 3])
-        users = [each for each in self.items if number in {each.home, *each.readers}]
-        if not users and not any(number in debts for debts in self.debts):
-            self.pay_debts(number)
-            marker = self.streams[number].record()
-            self.streams[number] = self.owned[number - 1] = None
-            self.streams[number] = self.owned[number - 1] = cupy.cuda.Stream(non_blocking=True)
-            self.streams[number].wait_event(marker)
+        """The old stream is destroyed with its work pending, and its handle may be used again."""
+        old = self.streams[-1]
+        items = [*self.items, *(result for _, _, result in self.graphs)]
+        if any(old is user for item in items for user in [item.home, item.writer, *item.readers]):
+            return
+        if self.is_careful():
+            self.wait_for(old)
+        del old, self.streams[-1]
+        self.streams.append(cupy.cuda.Stream(non_blocking=True))
 
     def capture(self):
-        """On a stream of its own, since CuPy would give a graph's temporaries to later arrays."""
-        stream, size = cupy.cuda.Stream(non_blocking=True), self.random.choice(SIZES)
-        byte, home = self.random.randrange(200), self.pick_stream()
-        self.pay_debts(home)
-        with self.streams[home]:
-            result = cupy.empty(size, "uint8")
-        with stream:
-            stream.begin_capture()
-            temporary = cupy.empty(size, "uint8")
-            temporary.data.memset_async(byte, size)
-            for _ in range(2):
-                source, temporary = temporary, cupy.empty(size, "uint8")
-                temporary.data.copy_from_device_async(source.data, size)
-                del source
-                self.other_thread_disturbs()
-            result.data.copy_from_device_async(temporary.data, size)
-            del temporary
-            self.graphs.append((stream.end_capture(), stream, Item(result, byte, home)))
+        stream, byte = self.random.choice(self.graph_streams), self.random.randrange(200)
+        result = self.new(self.random.choice(self.streams), self.pick_size(), byte)
+        stream.begin_capture()
+        temporary = self.new(stream, result.size, byte)
+        fill(temporary.pointer, byte, result.size, stream)
+        for _ in range(2):
+            source, temporary = temporary, self.new(stream, result.size, byte)
+            temporary.pointer.copy_from_device_async(source.pointer, result.size, stream)
+            with stream:
+                self.free(source)
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(self.random.choice([self.make, self.drop, self.copy])).result()
+        result.pointer.copy_from_device_async(temporary.pointer, result.size, stream)
+        self.free(temporary)
+        self.graphs.append((stream.end_capture(), stream, result))
+        self.launch(self.graphs[-1])
 
-    def other_thread_disturbs(self):
-        action = self.random.choice([self.make, self.drop, self.copy, self.check, self.trim])
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(action).result()
-
-    def launch(self):
+    def launch(self, chosen=None):
         if self.graphs:
-            graph, _, result = self.random.choice(self.graphs)
-            graph.launch(self.streams[result.home])
+            graph, stream, result = chosen or self.random.choice(self.graphs)
+            self.follow(stream, result.home)
+            self.use(result.block, stream, True)
+            graph.launch(stream)
+            self.follow(result.home, stream)
             if self.random.random() < 0.5:
                 self.verify(result)
-
-    def drop_graph(self):
-        """Its stream is kept, so that CuPy's arena for it is not passed on with the handle."""
-        if self.graphs:
-            self.owned.append(self.graphs.pop(0)[1])

@@ -81,7 +81,7 @@ def test_a_graph_keeps_its_inputs_and_outlives_its_pool(run_on_double, made_on):
             graph.launch()
             assert (out.get() == 3).all()
         del graph
-        mempool.Pool("cuda").trim()
+        mempool.trim()
         assert cuda_double.used_bytes() == before
 
     run_on_double(script, made_on)
@@ -107,7 +107,8 @@ def test_nothing_on_another_thread_spoils_a_capture(run_on_double, mapped):
                     pinned.zeros(8 << 20, "uint8")
                     mempool.SystemAllocator("cuda").allocate(100)
             with pytest.raises(mempool.OutOfMemoryError):
-                pool.allocate("8GiB")
+                pool.allocate("9GiB")
+            pool.allocate("7GiB")
             pool.trim()
             pinned.trim()
 
@@ -117,6 +118,7 @@ def test_nothing_on_another_thread_spoils_a_capture(run_on_double, mapped):
             other.submit(disturb).result()
             stream.end_capture()
         __import__("gc").collect()
+        mempool.trim()
         assert cuda_double.used_bytes() == cuda_double.pinned_bytes() == 0
 
     run_on_double(script, mapped)
@@ -138,6 +140,84 @@ def test_a_capture_can_have_the_room_that_the_warm_up_cached(run_on_double, mapp
                 stream.synchronize()
 
     run_on_double(script, mapped)
+
+
+@pytest.mark.parametrize("sizes", [[64] * 10, [64, 16, 48, 64, 8]])
+def test_graphs_of_one_stream_share_their_temporaries(run_cuda, sizes):
+    def script(sizes):
+        import cupy
+        from slow_work import fill
+
+        import mempool
+
+        pool, graphs = mempool.install("cuda"), []
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            out = cupy.empty(512, "uint8")
+            cupy.zeros(64 << 20, "uint8")  # A warm-up's cache serves too.
+            for byte, size in enumerate(sizes[1:] + sizes[:1]):
+                stream.begin_capture()
+                temporary = cupy.cuda.alloc(size << 20)
+                fill(temporary, byte, size << 20, stream)
+                out.data.copy_from_device_async(temporary, out.size)
+                del temporary
+                graphs.append(stream.end_capture())
+            assert pool.total_bytes() == (64 << 20) + 512
+            later = cupy.zeros(64 << 20, "uint8")
+            for byte, graph in enumerate(graphs):
+                graph.launch()
+                assert (out.get() == byte).all() and not later.get().any()
+        pool.check()
+
+    run_cuda(script, sizes)
+
+
+@pytest.mark.parametrize("kept", ["temporary", "input"])
+def test_when_memory_is_full_a_stream_gets_back_what_its_graph_kept(run_cuda, kept):
+    def script(kept):
+        import cupy
+        import pytest
+
+        import mempool
+
+        pool, size = mempool.install("cuda", limit="100MiB"), 64 << 20
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            older = cupy.cuda.alloc(size) if kept == "input" else None
+            stream.begin_capture()
+            (cupy.cuda.alloc(size) if older is None else older).memset_async(1, size)
+            del older
+            graph = stream.end_capture()
+            assert not cupy.zeros(size, "uint8").get().any()
+            pool.trim()
+            graph.launch()
+            stream.synchronize()
+        with pytest.raises(MemoryError, match="limit"):
+            cupy.cuda.alloc(size)
+
+    run_cuda(script, kept)
+
+
+def test_a_full_pool_waits_during_a_capture_without_spoiling_it(run_cuda):
+    def script():
+        import cupy
+        from slow_work import delay, fill
+
+        import mempool
+
+        mempool.install("cuda", limit="100MiB")
+        busy, stream = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+        with busy:
+            old = cupy.cuda.alloc(64 << 20)
+            delay(busy)
+            fill(old, 1, 64 << 20, busy)
+            del old
+        with stream:
+            stream.begin_capture()
+            result = cupy.zeros(80 << 20, "uint8")
+            assert busy.done
+            stream.end_capture().launch()
+            assert not result.get().any()
+
+    run_cuda(script)
 
 
 def test_forked_streams_do_not_share_blocks_within_a_capture(run_cuda):

@@ -31,11 +31,11 @@ def test_every_route_into_the_pool(run_cuda, mapped):
         b = cupy.empty(1, "uint8")
         assert pool.owns(b) and pool.used_bytes() == 800_256 + 512
         assert pool.total_bytes() == pool.used_bytes() + pool.free_bytes()
-        assert pool.n_free_blocks() > 0
         assert mempool.stats("cuda").current_usage == 800_001
         assert mempool.stats("cpu").current_usage == 0
         b.data.memset_async(7, 1)
         del b
+        assert pool.n_free_blocks() == 1
         assert not pool.zeros(1, "uint8").get().any()
         pool.check()
         cupy.cuda.set_allocator(None)
@@ -178,7 +178,7 @@ def test_the_cache_keeps_under_the_limit_and_never_blocks_a_request(run_on_doubl
             if len(blocks) > 8:
                 del blocks[choose.randrange(8)]
         blocks.clear()
-        assert pool.allocate(pool.limit) and pool.total_bytes() <= pool.limit + (2 << 20)
+        assert pool.allocate(pool.limit) and pool.total_bytes() == pool.limit
         pool.check()
 
     run_on_double(script, mapped, bytes=300 << 20)
@@ -191,10 +191,8 @@ def test_devices_without_mapping_get_plain_blocks(run_on_double):
         import mempool
 
         pool = mempool.Pool("cuda")
-        pool.allocate("512MiB")
-        tiny = pool.allocate(8)
-        pool.trim()
-        assert pool.total_bytes() == 2 << 20 and pool.owns(tiny)
+        blocks = pool.allocate("512MiB"), pool.allocate(8)
+        assert pool.total_bytes() == (512 << 20) + 512 and all(map(pool.owns, blocks))
         assert cuda_double.calls()["cuMemAlloc"] == 2 and not cuda_double.calls()["cuMemMap"]
 
     run_on_double(script, mapping=False)
@@ -227,7 +225,7 @@ def test_a_warm_loop_never_calls_the_driver(run_on_double, mapped):
 @pytest.mark.parametrize(
     "call", ["cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess"]
 )
-def test_a_failing_driver_call_leaks_nothing(run_on_double, call):
+def test_plain_memory_serves_when_mapping_fails_and_nothing_leaks(run_on_double, call):
     def script(call):
         import cuda_double
         import pytest
@@ -236,14 +234,26 @@ def test_a_failing_driver_call_leaks_nothing(run_on_double, call):
 
         pool = mempool.Pool("cuda")
         after = 2 if call in ("cuMemCreate", "cuMemMap") else 0
-        with cuda_double.failing(call, after=after), pytest.raises(mempool.OutOfMemoryError):
-            pool.allocate("100MiB")
-        with cuda_double.failing(call, 700, after=after), pytest.raises(RuntimeError) as caught:
-            pool.allocate("100MiB")
+        for error in 2, 801:
+            with cuda_double.failing(call, error, after=after):
+                pool.allocate("100MiB").fill(1)
+            assert cuda_double.used_bytes(0) == pool.trim() == 100 << 20
+        with cuda_double.failing(call, after=after):
+            with cuda_double.failing("cuMemAlloc"), pytest.raises(mempool.OutOfMemoryError):
+                pool.allocate("100MiB")
+            with cuda_double.failing("cuMemAlloc", 700), pytest.raises(RuntimeError) as caught:
+                pool.allocate("100MiB")
         assert caught.value.status == 700 and "CUDA_ERROR_ILLEGAL_ADDRESS" in str(caught.value)
         assert cuda_double.used_bytes(0) == pool.total_bytes() == 0
         pool.check()
-        pool.allocate("10MiB").fill(1)
+
+        pool.allocate("100MiB")
+        survivor = pool.allocate(8)
+        pool.trim()
+        with cuda_double.failing(call, 801, after=after):  # Nor can its growth be mapped again.
+            pool.allocate("90MiB").fill(1)
+        assert cuda_double.used_bytes(0) == pool.total_bytes() and pool.owns(survivor)
+        pool.check()
 
     run_on_double(script, call)
 
@@ -274,10 +284,12 @@ def test_copies_between_devices(run_on_double, mapped, devices, peers):
 
         import mempool
 
-        source, target = (mempool.Pool(f"cuda:{n}", mapped=mapped).empty(9, "u1") for n in (0, 1))
+        pools = (mempool.Pool(f"cuda:{n}", mapped=mapped) for n in (0, 1))
+        source, target = (pool.empty(3 << 20, "u1")[:9] for pool in pools)
         source.data.memset(7, 9)
         target.data.copy_from_device_async(source.data, 9)
         del source  # and its pool, whose memory is still being read
+        cuda_double.finish_all_work()
         assert (target.get() == 7).all()
         assert bool(cuda_double.calls()["cuMemSetAccess"]) == is_mapped
 
@@ -299,13 +311,33 @@ def test_a_pinned_block_waits_for_copies_from_it(run_on_double, version, planned
 
         stream, step = cupy.cuda.Stream(non_blocking=True), mempool.planned(upload)
         targets = [cupy.empty((1000, 2000), "uint8") for _ in range(30)]
-        with mempool.Pool("pinned") as pool:
+        with mempool.Pool("pinned", limit="14MiB") as pool:
             for byte, target in enumerate(targets):
                 (step if planned else upload)(byte, target)
         assert pool.total_bytes() <= 14 << 20
         assert all((target.get(stream) == byte).all() for byte, target in enumerate(targets))
 
     run_on_double(script, planned, version=version)
+
+
+@pytest.mark.parametrize("version", [12000, 13000])
+def test_pinned_arrays_do_not_pile_up_without_a_limit(run_on_double, version):
+    def script(version):
+        import cuda_double
+        import cupy
+
+        import mempool
+
+        pool, stream = mempool.Pool("pinned"), cupy.cuda.Stream(non_blocking=True)
+        for _ in range(10):
+            pool.allocate("32MiB")
+        assert pool.total_bytes() == (32 if version >= 12050 else 288) << 20
+        cupy.cuda.alloc(1).memset_async(0, 1, stream)  # The device falls behind.
+        for _ in range(30):
+            pool.allocate("32MiB")
+        assert pool.total_bytes() == 288 << 20 and not cuda_double.calls()["cuMemFreeHost"]
+
+    run_on_double(script, version, version=version)
 
 
 def test_each_device_has_its_own_pool(run_cuda):

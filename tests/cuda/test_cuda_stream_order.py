@@ -1,4 +1,4 @@
-"""A block reaches another stream only once the first is done with it.
+"""A block reaches another stream only once all are done with it, and `record_stream` holds it.
 
 The double runs a stream's work only when something waits for it, so a missing wait shows as the
 first stream's fill landing on top of the second's data.
@@ -9,118 +9,65 @@ import pytest
 pytestmark = pytest.mark.usefixtures("needs_cupy")
 
 
-def hand_over(first, second, mapped=True, skip_wait=False):
-    import contextlib
-    import gc
-    import threading
-
-    import cupy
-
-    import mempool
-
-    pool, size = mempool.Pool("cuda", mapped=mapped), 16 << 20
-    owned = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-    streams = {
-        "legacy": lambda: cupy.cuda.Stream.null,
-        "per-thread": lambda: cupy.cuda.Stream.ptds,
-        "explicit": owned.pop,
-        "external": lambda: cupy.cuda.ExternalStream(owned[0].ptr),
-    }
-    arrays = []
-
-    def produce():
-        with streams[first]():
-            arrays.append(pool.empty(size, "uint8"))
-            arrays[0].data.memset_async(1, size)
-
-    producer = threading.Thread(target=produce)
-    producer.start()
-    producer.join()
-    consumer = streams[second]()
-    owned.clear()  # The first stream is dropped before its array, which another thread frees.
-    gc.collect()
-    address = arrays.pop().data.ptr
-
-    faults = contextlib.ExitStack()
-    if skip_wait:
-        import cuda_double
-
-        faults.enter_context(cuda_double.ignoring_event_waits())
-    with consumer, faults:
-        b = pool.empty(size, "uint8")
-        b.data.memset_async(2, size)
-    assert b.data.ptr == address and pool.total_bytes() == size
-    consumer.synchronize()
-    cupy.cuda.Device().synchronize()
-    assert (b[:100].get() == 2).all(), "corrupted"
-    pool.check()
-
-
 @pytest.mark.parametrize(
-    ("first", "second"),
+    ("first", "second", "mapped"),
     [
-        ("explicit", "explicit"),
-        ("explicit", "legacy"),
-        ("legacy", "explicit"),
-        ("per-thread", "per-thread"),
-        ("per-thread", "explicit"),
-        ("external", "explicit"),
+        ("explicit", "explicit", True),
+        ("explicit", "explicit", False),
+        ("explicit", "legacy", True),
+        ("legacy", "explicit", True),
+        ("per-thread", "per-thread", True),
+        ("external", "explicit", True),
     ],
 )
-def test_a_block_changes_streams_after_a_wait(run_cuda, first, second):
-    run_cuda(hand_over, first, second)
+def test_a_block_changes_streams_only_when_memory_is_full(run_cuda, first, second, mapped):
+    def script(first, second, mapped):
+        from concurrent.futures import ThreadPoolExecutor
 
-
-def test_plain_blocks_wait_too(run_cuda):
-    run_cuda(hand_over, "explicit", "explicit", False)
-
-
-def test_without_the_wait_the_data_is_corrupted(run_on_double):
-    assert (
-        "corrupted" in run_on_double(hand_over, "explicit", "explicit", True, True, status=1).stderr
-    )
-
-
-def test_streams_in_turn_share_one_copy_and_the_host_never_waits(run_on_double):
-    def script():
-        import cuda_double
         import cupy
+        from slow_work import delay, fill
 
         import mempool
 
-        pool = mempool.install("cuda")
-        for stream in [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]:
-            with stream:
-                cupy.zeros(256 << 20, "uint8")
-        assert pool.total_bytes() == 256 << 20
-        assert not any(count for name, count in cuda_double.calls().items() if "Synch" in name)
+        pool, size = mempool.Pool("cuda", limit="20MiB", mapped=mapped), 16 << 20
+        owned = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        streams = {
+            "legacy": lambda: cupy.cuda.Stream.null,
+            "per-thread": lambda: cupy.cuda.Stream.ptds,
+            "explicit": owned.pop,
+            "external": lambda: cupy.cuda.ExternalStream(owned[0].ptr),
+        }
+        producer, consumer = streams[first](), streams[second]()
 
-    run_on_double(script)
+        def produce():
+            with producer:
+                block = pool.malloc(size)
+                delay(producer)
+                fill(block, 1, size, producer)
+                del block
+                return pool.malloc(512)  # It keeps the growth from going back whole.
 
+        with ThreadPoolExecutor(1) as thread:
+            survivor = thread.submit(produce).result()
+        with consumer:
+            small = pool.zeros(1 << 20, "uint8")
+            assert not survivor.ptr <= small.data.ptr < survivor.ptr + size
+            large = pool.zeros(size - 512, "uint8")
+            consumer.synchronize()
+        cupy.cuda.Device().synchronize()
+        assert not large.get().any() and pool.total_bytes() <= pool.limit
+        pool.check()
 
-def test_streams_that_work_side_by_side_do_not_wait_for_each_other(run_on_double):
-    def script():
-        import cuda_double
-        import cupy
-
-        import mempool
-
-        mempool.install("cuda")
-        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-        for _ in range(10):
-            arrays = []
-            for stream in streams:
-                with stream:
-                    arrays.append(cupy.zeros(32 << 20, "uint8"))
-        assert not any("Wait" in name for name in cuda_double.calls())
-
-    run_on_double(script)
+    run_cuda(script, first, second, mapped)
 
 
 @pytest.mark.parametrize("recorded", [True, False])
-def test_record_stream_protects_use_on_a_second_stream(run_on_double, recorded):
+def test_record_stream_protects_use_on_a_second_stream(run_cuda, recorded):
+    """Without it the data is spoilt, as under CuPy, which shows that these races are real."""
+
     def script(recorded):
         import cupy
+        from slow_work import delay, fill
 
         import mempool
 
@@ -130,14 +77,16 @@ def test_record_stream_protects_use_on_a_second_stream(run_on_double, recorded):
             a = cupy.empty(1000, "uint8")
             if recorded:
                 pool.record_stream(a[5:], second)
-            a.data.memset_async(1, 1000, second)
+            delay(second)
+            fill(a.data, 1, 1000, second)
             del a
             b = cupy.zeros(1000, "uint8")
+            assert not second.done
         own.synchronize()
         second.synchronize()
         assert b.get().any() != recorded
 
-    run_on_double(script, recorded)
+    run_cuda(script, recorded)
 
 
 @pytest.mark.parametrize("mapped", [True, False])
@@ -174,10 +123,10 @@ def test_random_programs_keep_their_data(run_cuda, mapped):
     run_cuda(script, mapped)
 
 
-@pytest.mark.parametrize("version", [12000, 13000])
+@pytest.mark.parametrize("mapped", ["1", "0"])
 @pytest.mark.parametrize("reading_device", [0, 1])
 def test_a_third_stream_waits_for_a_reader_that_was_never_named(
-    run_on_double, version, reading_device
+    run_on_double, mapped, reading_device
 ):
     def script(reading_device):
         import cupy
@@ -198,52 +147,25 @@ def test_a_third_stream_waits_for_a_reader_that_was_never_named(
         writer.synchronize()
         assert (copy.get(reader) == 7).all()
 
-    run_on_double(script, reading_device, version=version, devices=2)
+    run_on_double(script, reading_device, env={"MEMPOOL_CUDA_MAPPED": mapped}, devices=2)
 
 
-def test_streams_that_take_turns_for_good_stop_waiting_for_each_other(run_on_double):
+def test_a_recorded_stream_may_be_gone_before_the_block_is_used_again(run_on_double):
     def script():
-        import cuda_double
         import cupy
 
         import mempool
 
-        mempool.install("cuda")
-        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-        for stream in streams * 20:
-            with stream:
-                cupy.zeros(32 << 20, "uint8")
-        assert cuda_double.calls()["cuCtxWaitEvent"] == 2
-
-    run_on_double(script)
-
-
-def test_a_foreign_handle_may_die_and_name_another_stream(run_on_double):
-    def script():
-        import types
-
-        import cupy
-
-        import mempool
-
-        def borrow(handle):
-            if not hasattr(cupy.cuda.Stream, "from_external"):
-                return cupy.cuda.ExternalStream(handle)
-            owner = types.SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-            return cupy.cuda.Stream.from_external(owner)
-
-        pool, runtime, arrays = mempool.install("cuda"), cupy.cuda.runtime, []
-        for byte in 1, 2:
-            handle = runtime.streamCreateWithFlags(1)
-            with borrow(handle):
-                del arrays[:1]
-                arrays = [cupy.empty(100, "uint8"), cupy.empty(100, "uint8")]
-                arrays[0].data.memset_async(byte, 100)
-                pool.record_stream(arrays[1], cupy.cuda.Stream.null)
-            runtime.streamDestroy(handle)
+        pool, runtime = mempool.install("cuda"), cupy.cuda.runtime
+        handle, array = runtime.streamCreateWithFlags(1), cupy.empty(100, "uint8")
+        runtime.memsetAsync(array.data.ptr, 1, 100, handle)
+        pool.record_stream(array, cupy.cuda.ExternalStream(handle))
+        runtime.streamDestroy(handle)
+        del array
+        zeros = cupy.zeros(100, "uint8")
+        cupy.cuda.Stream.null.synchronize()
         cupy.cuda.Device().synchronize()
-        assert (arrays[0].get() == 2).all()
-        arrays.clear()
+        assert not zeros.get().any()
 
     run_on_double(script)
 
@@ -274,8 +196,8 @@ def test_nothing_is_unmapped_while_a_peer_reads_it(run_cuda):
 
         import mempool
 
-        pool = mempool.Pool("cuda:0")
-        buffer = pool.allocate(800)
+        pool = mempool.Pool("cuda:0", mapped=True)
+        buffer = pool.allocate("4MiB")
         buffer.fill(7)
         cupy.cuda.Device(0).synchronize()
         with cupy.cuda.Device(1):

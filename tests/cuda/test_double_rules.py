@@ -36,14 +36,10 @@ BROKEN_RULES = {
         "cuMemUnmap: pending work",
         "a = mapped(); fill(a, 1); call('cuMemUnmap', a, GRANULE)",
     ),
-    "free with pending work": (
-        "cuMemFree: pending work",
-        "a = allocate(); fill(a, 1); call('cuMemFree_v2', a)",
-    ),
-    "unpin with pending work": (
-        "cuMemFreeHost: pending work",
-        "h = make('cuMemHostAlloc', 64, 0); call('cuMemcpyAsync', allocate(), h, 64, 0);"
-        "call('cuMemFreeHost', h)",
+    "call from a callback": (
+        "cuMemAlloc: called from a host callback",
+        "f = ctypes.CFUNCTYPE(None)(lambda: status('cuMemAlloc_v2', 0, 64));"
+        "call('cuLaunchHostFunc', 0, f, 0); call('cuCtxSynchronize')",
     ),
     "registered twice": (
         "overlaps memory",

@@ -135,3 +135,26 @@ def test_a_graph_replays_work_forked_across_streams(run_cuda):
         assert cu.read(block, 2) == [2, 1]
 
     run_cuda(script)
+
+
+@pytest.mark.parametrize("call", ["cuCtxSynchronize", "cuMemFree_v2", "cuMemFreeHost"])
+def test_calls_that_wait_for_the_device_wait_for_its_callbacks(run_cuda, call):
+    def script(call):
+        import ctypes
+        import threading
+        import time
+
+        import raw_driver as cu
+
+        @ctypes.CFUNCTYPE(None)
+        def callback():
+            time.sleep(0.05)
+            threads.append(threading.get_ident())
+
+        blocks = {"cuMemFree_v2": cu.allocate(), "cuMemFreeHost": cu.make("cuMemHostAlloc", 64, 0)}
+        threads = []
+        cu.call("cuLaunchHostFunc", cu.new_stream(), callback, 0)
+        cu.call(call, blocks.get(call, 0))
+        assert len(threads) == 1 and threads != [threading.get_ident()]
+
+    run_cuda(script, call)

@@ -1,6 +1,7 @@
 """csrc/device/cuda_driver.c opens the driver once, or says what is missing."""
 
 import ctypes.util
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -79,6 +80,18 @@ def test_a_missing_driver(env):
     if ctypes.util.find_library("cuda"):
         pytest.skip("a CUDA driver is installed")
     assert "driver is not installed" in open_without_double(env)
+
+
+def test_nvidias_own_library_has_every_call(env, gpu_count):
+    """A missing symbol would be reported first. The folder is where `libcuda.so.1` lies."""
+    folder = os.environ.get("MEMPOOL_TEST_LIBCUDA")
+    if gpu_count or not folder:
+        pytest.skip("needs MEMPOOL_TEST_LIBCUDA, and no GPU")
+    env = {**env, "LD_LIBRARY_PATH": folder}
+    assert "found no CUDA device" in open_without_double(env)
+    ask = [sys.executable, "-c", "import mempool; mempool.install('cuda')"]
+    error = subprocess.run(ask, env=env, capture_output=True, text=True).stderr
+    assert "CudaUnavailableError" in error and "found no CUDA device" in error
 
 
 def test_a_library_without_the_calls(env, tmp_path):
