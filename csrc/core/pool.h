@@ -62,7 +62,7 @@ mp_status mp_free(mp_pool *pool, void *block);
 mp_status mp_free_sized(mp_pool *pool, void *block, size_t likely_size);
 
 /* For a driver's memory. A block is freed to the stream that it was allocated on. The try fails,
- * uncounted, if it would have to call the driver or wait for the pool. */
+ * uncounted, if it would have to ask the driver for memory or wait for the pool. */
 void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream);
 void *mp_try_alloc_on(mp_pool *pool, size_t size, mp_stream stream);
 /* For any block of a driver's pool. It calls no driver. `heir` is 0, or another owner for it. */

@@ -115,8 +115,9 @@ static mp_cuda *open_device(const mp_cuda_driver *driver, int ordinal, const cha
     size_t memory_size;
     mp_cuda_result error =
         device ? driver->cuDeviceGet(&handle, ordinal) : MP_CUDA_ERROR_OUT_OF_MEMORY;
-    if (error || (error = driver->cuDeviceTotalMem(&memory_size, handle)) ||
-        (error = driver->cuDevicePrimaryCtxRetain(&device->context, handle))) {
+    if (!error) error = driver->cuDeviceTotalMem(&memory_size, handle);
+    if (!error) error = driver->cuDevicePrimaryCtxRetain(&device->context, handle);
+    if (error) {
         *reason = mp_cuda_error_name(driver, error);
         free(device);
         return NULL;

@@ -56,7 +56,7 @@ static void free_idle_growths(clearance *work) {
         if (!is_wholly_idle(first)) continue;
         /* Freeing a device's plain block waits by itself, and for no more than under CuPy. */
         bool waits_by_itself =
-            work->heap->space.backend->is_on_device && !((mp_growth *)first->origin)->piece_size;
+            work->heap->space.backend->is_on_device && ((mp_growth *)first->origin)->is_plain;
         if (!waits_by_itself && !wait_once(work)) break;
         free_growth(work->heap, first);
     }
@@ -116,9 +116,9 @@ static mp_extent *grow(mp_heap *heap, const mp_order *order, size_t size) {
 static mp_extent *take_over(clearance *work, const mp_order *order) {
     mp_extent *best = NULL;
     MP_FOR_EACH_CACHED(extent, &work->heap->space)
-    if (is_idle(extent) && place(order, extent).end <= extent->range.end &&
-        (!best || missing_under(order, extent) < missing_under(order, best)))
-        best = extent;
+        if (is_idle(extent) && place(order, extent).end <= extent->range.end &&
+            (!best || missing_under(order, extent) < missing_under(order, best)))
+            best = extent;
     return best && wait_once(work) && fill(work->heap, order, best) ? best : NULL;
 }
 

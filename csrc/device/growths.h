@@ -8,9 +8,9 @@
 
 typedef struct {
     mp_range range;
-    size_t piece_size; /* 0 if it is plain */
-    size_t hollow;     /* the bytes of `range` that have no memory under them */
-    bool is_mapped[];  /* for each piece */
+    bool is_plain;
+    size_t hollow;      /* the bytes of `range` that have no memory under them */
+    uint8_t granules[]; /* the state of each, unless it is plain */
 } mp_growth;
 
 /* Plain if it may not be mapped, or the driver will not. NULL on failure. */

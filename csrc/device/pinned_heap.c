@@ -29,10 +29,10 @@ static size_t growth_for(pinned_heap *state, size_t size) {
 
 static mp_block take_for_cupy(mp_heap *heap, const mp_demand *demand) {
     mp_owners *cache = mp_cache_of(heap);
-    unsigned class = class_of(demand->size);
-    mp_order order = mp_order_for(demand, MP_DEVICE_ALIGNMENT, MP_FIRST_PINNED_CLASS + class);
+    unsigned exponent = class_of(demand->size);
+    mp_order order = mp_order_for(demand, MP_DEVICE_ALIGNMENT, MP_FIRST_PINNED_CLASS + exponent);
     mp_extent *last = mp_owners_fit(cache, order.owner, 0);
-    mp_extent *full = mp_owners_fit(cache, order.owner, (size_t)1 << class);
+    mp_extent *full = mp_owners_fit(cache, order.owner, (size_t)1 << exponent);
     if (full && full->freed_at > last->freed_at) last = full;
     if (last && mp_length(last->range) >= order.span) {
         order.size = mp_length(last->range);
@@ -66,8 +66,8 @@ static void wait_if_full(mp_heap *heap, size_t size) {
     mp_owners *cache = mp_cache_of(heap);
     size_t waiting = 0;
     MP_FOR_EACH_CACHED(extent, &heap->space)
-    if (extent->owner == MP_NOBODY || extent->owner == MP_NOBODY_UNTIL_FENCE)
-        waiting += mp_length(extent->range);
+        if (extent->owner == MP_NOBODY || extent->owner == MP_NOBODY_UNTIL_FENCE)
+            waiting += mp_length(extent->range);
     if (waiting < mp_max(state->peak_used, size) + MARGIN || !mp_cuda_wait_for_devices()) return;
     mp_owners_pass_all(cache, &heap->space, MP_NOBODY, MP_ANYONE);
     mp_owners_pass_all(cache, &heap->space, MP_NOBODY_UNTIL_FENCE, MP_ANYONE);

@@ -4,10 +4,14 @@
 
 static MP_THREAD_LOCAL bool has_bound_context;
 
-void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream) {
-    mp_demand demand = {size, alignment, .stream = &stream};
+static void bind_context(const mp_pool *pool) {
     mp_cuda_bind_context((const mp_cuda *)mp_pool_backend(pool));
     has_bound_context = true;
+}
+
+void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream) {
+    mp_demand demand = {size, alignment, .stream = &stream};
+    bind_context(pool);
     mp_cuda_clear_error();
     mp_lock(pool);
     block taken = try_take(pool, &demand, size);
@@ -26,7 +30,8 @@ void *mp_alloc_on(mp_pool *pool, size_t size, size_t alignment, mp_stream stream
 
 void *mp_try_alloc_on(mp_pool *pool, size_t size, mp_stream stream) {
     mp_demand demand = {size, MP_DEVICE_ALIGNMENT, .must_not_wait = true, .stream = &stream};
-    if (!has_bound_context || !mp_try_lock(pool)) return NULL;
+    if (!has_bound_context) bind_context(pool);
+    if (!mp_try_lock(pool)) return NULL;
     block taken = try_take(pool, &demand, size);
     if (taken.address) count_allocation(pool, &taken, false);
     mp_unlock(pool);

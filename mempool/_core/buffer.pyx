@@ -41,6 +41,8 @@ cdef class Buffer:
         self.home = host
 
     def __dealloc__(self):
+        if self.held_stream is not None and self.held_stream.held is not None:
+            self.home.parted_streams.append(self.held_stream)
         if hooks_are_used and self.memory_id and memory_hooks():
             free_with_hooks(self)
         elif self.pool is not None and self.stream:
@@ -251,6 +253,7 @@ def allocate(RawPool pool not None, nbytes, alignment):
     cdef size_t size = checked_size(nbytes), boundary = checked_alignment(alignment, pool.device)
     cdef Buffer buffer
     if pool.device.ordinal >= 0:
+        pool.device.parted_streams.clear()
         buffer = allocate_on_device(pool, size, boundary, ())
         buffer.held_stream = stream_ref(pool.device, None, 0)
         return buffer

@@ -9,6 +9,7 @@ cdef class Device:
     cdef readonly str name
     cdef readonly int ordinal  # of a CUDA device; -1 for memory that the host can address
     cdef dict debts  # for each stream, the others that it must wait for: see streams.pyx
+    cdef list parted_streams  # of freed buffers, since a free must not be what destroys one
 
     cdef driver_failure(self)
     cdef refusal(self, requested, live, limit, held=*)

@@ -102,6 +102,7 @@ cdef Device register_device(str name, const mp_backend *backend, int ordinal):
     device.backend = backend
     device.ordinal = ordinal
     device.debts = {}
+    device.parted_streams = []
     mp_name_traced_device(backend, name.encode())
     return opened.setdefault(name, device)
 

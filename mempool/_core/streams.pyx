@@ -143,6 +143,8 @@ cdef StreamRef stream_ref(Device device, object stream, mp_stream lender):
         raise ValueError(f"{stream!r} belongs to another device than {device.name}")
     cdef StreamRef ref = StreamRef.__new__(StreamRef)
     ref.id = identify(device, stream.ptr or cupy_default_stream, lender)
+    if ref.id & MP_GRAPH_BIT:
+        return ref
     # Stream.from_external makes one with no device, which does not own its handle.
     if isinstance(stream, cupy_stream_types[0]) and stream.device_id >= 0:
         ref.held = stream

@@ -27,8 +27,10 @@ def test_a_callback_may_drop_any_block_while_its_pool_waits(run_cuda, waiter):
             pool.record_stream(recorded, side)
             with side:
                 on_a_stream = cupy.empty(1 << 20)
+            with cupy.cuda.Stream():
+                last_to_hold_its_stream = pool.allocate(1000)
             return [
-                cupy.empty(1000), on_a_stream, recorded, pool.allocate(1000),
+                cupy.empty(1000), on_a_stream, recorded, last_to_hold_its_stream,
                 cupyx.empty_pinned(1000), pinned.empty(1000), pinned.allocate(1000),
                 mempool.Pool("cuda").empty(1 << 20), mempool.Pool("pinned").empty(1000),
                 mempool.SystemAllocator("cuda").allocate(1000),

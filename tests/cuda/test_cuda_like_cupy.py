@@ -200,7 +200,7 @@ def test_a_thread_has_a_context_after_allocating(under_both):
             return block.ptr and context.value
 
         for allocate in cupy.cuda.alloc, cupy.cuda.alloc_pinned_memory:
-            for size in 1000, 8 << 20:
+            for size in 1000, 1000, 8 << 20:  # The second comes from the cache.
                 with ThreadPoolExecutor(1) as thread:
                     assert thread.submit(has_context, allocate, size).result()
 

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.skipif(not (ROOT / "bench").exists(), reason="the benchmarks are not here")
 def test_the_report_is_written_from_a_clone_that_was_never_built(needs_cupy, tmp_path):
     shutil.copytree(ROOT / "bench", tmp_path / "bench", ignore=shutil.ignore_patterns("work*"))
-    for name in "tests", "pyproject.toml":
+    for name in "csrc", "tests", "pyproject.toml":
         (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / "mempool").mkdir()
     (tmp_path / "mempool/__init__.py").write_text("raise ImportError('this is the source')")

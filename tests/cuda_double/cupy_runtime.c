@@ -67,11 +67,14 @@ static bool bind_context(void) {
          succeeded(result);                           \
      }))
 
-#define STATUS_OF(call)                                                            \
-    ({                                                                             \
-        mp_cuda_result status;                                                     \
-        CALL((status = (call), MP_CUDA_SUCCESS)) ? PyLong_FromLong(status) : NULL; \
-    })
+/* For a query, which may have to let a callback run. */
+#define STATUS_OF(call)                              \
+    (!bind_context() ? NULL : ({                     \
+        PyThreadState *thread = PyEval_SaveThread(); \
+        mp_cuda_result result = (call);              \
+        PyEval_RestoreThread(thread);                \
+        PyLong_FromLong(result);                     \
+    }))
 
 static PyObject *none_if(bool success) {
     return success ? Py_NewRef(Py_None) : NULL;

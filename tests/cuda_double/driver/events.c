@@ -83,13 +83,6 @@ mp_cuda_result cuCtxRecordEvent(mp_cuda_context context, mp_cuda_event handle) {
     return OK;
 }
 
-static bool waits_are_ignored;
-
-EXPORT void double_ignore_event_waits(bool ignored) {
-    LOCK;
-    waits_are_ignored = ignored;
-}
-
 mp_cuda_result cuStreamWaitEvent(mp_cuda_stream stream_handle, mp_cuda_event handle,
                                  unsigned flags) {
     ENTER(NEEDS_INIT);
@@ -98,7 +91,7 @@ mp_cuda_result cuStreamWaitEvent(mp_cuda_stream stream_handle, mp_cuda_event han
     TRY(event_find(handle, &event));
     TRY(stream_for_work(stream_handle, &stream));
     REQUIRE(flags == 0, NOT_SUPPORTED, "the double lacks external event nodes");
-    if (!event->mark.stream || waits_are_ignored) return OK;
+    if (!event->mark.stream) return OK;
     if (stream->capture || event->capture) return capture_wait(stream, event->capture, event->mark);
     queue_submit(stream, (Operation){.kind = WAIT, .awaited = event->mark});
     return OK;

@@ -51,16 +51,6 @@ def failing(
 
 
 @contextlib.contextmanager
-def ignoring_event_waits() -> Iterator[None]:
-    """Makes streams wait for no event, to prove that a test depends on it."""
-    _library.double_ignore_event_waits(True)
-    try:
-        yield
-    finally:
-        _library.double_ignore_event_waits(False)
-
-
-@contextlib.contextmanager
 def expecting_violations() -> Iterator[list[str]]:
     """Yields a list that, once the block ends, holds its violations. They do not fail the run."""
     violations: list[str] = []
