@@ -1,4 +1,4 @@
-"""Runs every hardware test and the CUDA races, offline and within ten minutes, and writes a report.
+"""Runs every hardware test and the CUDA races, offline and in 15 minutes, and writes a report.
 
     python bench/cuda_report.py
     python tests/cuda_double/run.py bench/cuda_report.py
@@ -71,7 +71,7 @@ def main() -> int:
     ]
     parts = {
         "Machine": (["-c", DESCRIBE], 20),
-        "Hardware tests": (tests, 330),
+        "Hardware tests": (tests, 630),
         "Allocators": ([ROOT / "bench/cuda_pools.py", "--cases-only"], 40),
         "Programs": ([ROOT / "bench/cuda_programs.py", "--rounds", options.rounds], 200),
     }

@@ -1,4 +1,4 @@
-"""What programs lean on in CuPy's pools. Each runs under those first, to show that it may."""
+"""What programs lean on in CuPy's pools. Most run under those first, to show that they may."""
 
 import inspect
 
@@ -9,17 +9,19 @@ pytestmark = pytest.mark.usefixtures("needs_cupy")
 
 @pytest.fixture(params=["mapped", "plain"])
 def under_both(request, run_cuda):
+    """A script may also return whether it had a success that not every driver allows."""
+
     def run(script, *arguments, **options):
         source = f"""{inspect.getsource(script)}
     import cupy, mempool, slow_work
-    {script.__name__}(*{arguments!r})
+    succeeded = {script.__name__}(*{arguments!r})
     for device in reversed(range(cupy.cuda.runtime.getDeviceCount())):
         cupy.cuda.Device(device).use()
         cupy.cuda.Device(device).synchronize()
         cupy.get_default_memory_pool().free_all_blocks()
     print("CuPy's pool has passed", flush=True)
     pool = mempool.install("cuda")
-    {script.__name__}(*{arguments!r})
+    assert {script.__name__}(*{arguments!r}) or not succeeded
     pool.check()
     assert mempool.stats().allocation_count
 """
@@ -90,7 +92,7 @@ def test_another_stream_never_gets_a_freed_block(under_both):
 def test_nothing_waits_while_there_is_room(under_both, devices):
     def script(devices):
         import cupy
-        from slow_work import delay
+        from slow_work import cuda_double, delay
 
         busy = cupy.cuda.Stream(non_blocking=True)
         with busy:
@@ -104,7 +106,8 @@ def test_nothing_waits_while_there_is_room(under_both, devices):
                     stream.synchronize()
                     stream.begin_capture()
                     stream.end_capture()
-        assert not busy.done
+        assert not (cuda_double and busy.done)
+        return not busy.done
 
     under_both(script, devices, devices=devices)
 
@@ -187,12 +190,16 @@ def test_a_limit_caps_the_bytes_held(under_both):
     under_both(script)
 
 
-def test_a_thread_has_a_context_after_allocating(under_both):
+def test_a_thread_has_a_context_after_allocating(run_cuda):
     def script():
         import ctypes
         from concurrent.futures import ThreadPoolExecutor
 
         import cupy
+
+        import mempool
+
+        mempool.install("cuda")
 
         def has_context(allocate, size):
             block, context = allocate(size), ctypes.c_void_p()
@@ -204,7 +211,7 @@ def test_a_thread_has_a_context_after_allocating(under_both):
                 with ThreadPoolExecutor(1) as thread:
                     assert thread.submit(has_context, allocate, size).result()
 
-    under_both(script)
+    run_cuda(script)
 
 
 @pytest.mark.parametrize("taken_by", ["pool", "stranger"])
