@@ -145,7 +145,7 @@ class Pool(AllocatorScope):
     def _allocator(self) -> object:
         return self.malloc if self._on_cuda else _core.new_numpy_handler(self._raw)
 
-    # The methods of CuPy's pools.
+    # The methods of CuPy's pools. Like CuPy's, those that count bytes never wait for the device.
 
     @functools.cached_property
     def malloc(self) -> Callable[[int], Any]:
@@ -175,14 +175,14 @@ class Pool(AllocatorScope):
 
     def used_bytes(self) -> int:
         """The bytes of live blocks, as rounded up."""
-        stats = self.stats()
-        return stats.reserved_bytes - stats.cached_bytes
+        held, cached = self._raw.held_and_cached()
+        return held - cached
 
     def free_bytes(self) -> int:
-        return self.stats().cached_bytes
+        return self._raw.held_and_cached()[1]
 
     def total_bytes(self) -> int:
-        return self.stats().reserved_bytes
+        return self._raw.held_and_cached()[0]
 
     def set_limit(
         self, size: SupportsIndex | str | None = None, fraction: float | None = None

@@ -10,14 +10,14 @@
 
 struct mp_heap {
     const mp_policy *policy;
-    void *state;   /* the policy's */
-    size_t used;   /* the bytes of live extents in the space */
-    size_t limit;  /* the pool's */
-    size_t hollow; /* the bytes of cached extents that a device has no memory under */
-    bool may_map;  /* a device's memory, rather than take plain blocks of it */
+    void *state;         /* the policy's */
+    size_t used;         /* the bytes of live extents in the space */
+    atomic_size_t limit; /* the pool's; it may be read without the lock */
+    size_t hollow;       /* the bytes of cached extents that a device has no memory under */
+    bool may_map;        /* a device's memory, rather than take plain blocks of it */
     /* Needs no lock. Pushing releases an item, and taking the whole list acquires it. */
     _Atomic(struct mp_late_free *) late_frees;
-    atomic_size_t last_committed; /* of a driver's pool, for those who cannot wait for the lock */
+    atomic_size_t last_used, last_committed; /* of a driver's pool, for those who cannot wait */
     mp_list loose;
     size_t loose_bytes;
     mp_space space;

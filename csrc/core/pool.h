@@ -97,6 +97,9 @@ void mp_count_transfers(const mp_backend *backend, mp_pool *pool, size_t copies,
 
 /* A reset keeps current usage, and lowers the peak to it. */
 mp_stats mp_pool_stats(mp_pool *pool);
+/* Only `reserved_bytes` and `cached_bytes`. It never waits for a driver's pool: while that is busy,
+ * they are as they last were. */
+mp_stats mp_pool_memory(mp_pool *pool);
 size_t mp_pool_count_cached(mp_pool *pool); /* separate free ranges that hold memory */
 void mp_pool_reset_stats(mp_pool *pool);
 /* Over all pools, past and present, of one device or, given NULL, of every device. */

@@ -39,6 +39,17 @@ mp_stats mp_pool_stats(mp_pool *pool) {
     return stats;
 }
 
+mp_stats mp_pool_memory(mp_pool *pool) {
+    mp_heap *heap = &pool->heap;
+    if (heap->policy->is_local) return mp_pool_stats(pool);
+    if (mp_try_lock(pool)) {
+        mp_take_in_late_frees(heap);
+        mp_unlock(pool);
+    }
+    size_t held = heap->last_committed;
+    return (mp_stats){.reserved_bytes = held, .cached_bytes = mp_excess(held, heap->last_used)};
+}
+
 size_t mp_pool_count_cached(mp_pool *pool) {
     mp_lock(pool);
     mp_take_in_late_frees(&pool->heap);
@@ -141,10 +152,7 @@ void mp_reset_all_stats(void) {
 }
 
 size_t mp_pool_limit(mp_pool *pool) {
-    mp_lock(pool);
-    size_t limit = pool->heap.limit;
-    mp_unlock(pool);
-    return limit;
+    return pool->heap.limit;
 }
 
 void mp_pool_set_limit(mp_pool *pool, size_t limit) {

@@ -17,6 +17,11 @@ typedef struct {
     bool has_waited;
 } clearance;
 
+/* Readers want only a recent figure, so nothing need be ordered. */
+static void publish_used(mp_heap *heap) {
+    atomic_store_explicit(&heap->last_used, heap->used, memory_order_relaxed);
+}
+
 static bool wait_once(clearance *work) {
     if (!work->has_waited) work->has_waited = mp_cuda_wait_for_devices();
     return work->has_waited;
@@ -170,6 +175,7 @@ mp_block mp_driver_heap_take(mp_heap *heap, const mp_demand *demand, const mp_or
     block->owner = order->owner;
     live_block *entry = mp_table_insert(&state->blocks, sizeof *entry, block->range.start);
     entry->extent = mp_heap_adopt(heap, block, demand);
+    publish_used(heap);
     return (mp_block){.extent = block, .reused = reused};
 }
 
@@ -184,6 +190,7 @@ void mp_driver_heap_give(mp_heap *heap, mp_extent *block, const mp_stream *strea
     mp_table_remove(&state->blocks, sizeof(live_block),
                     mp_table_find(&state->blocks, sizeof(live_block), block->range.start));
     heap->used -= mp_length(block->range);
+    publish_used(heap);
     if (stream && !(block->owner & MP_GRAPH_BIT)) block->owner = *stream;
     mp_owners_give(&state->cache, &heap->space, block);
 }

@@ -73,6 +73,7 @@ cdef extern from "core/pool.h" nogil:
     const char *mp_pool_check(mp_pool *pool)
     void mp_count_transfers(const mp_backend *, mp_pool *, size_t copies, size_t fills)
     size_t mp_pool_count_cached(mp_pool *pool)
+    mp_stats mp_pool_memory(mp_pool *pool)
     mp_stats mp_pool_stats(mp_pool *pool)
     void mp_pool_reset_stats(mp_pool *pool)
     mp_stats mp_device_stats(const mp_backend *backend)

@@ -208,6 +208,12 @@ cdef class RawPool:
             owned = mp_pool_owns(self.pool, <void *>address)
         return owned
 
+    def held_and_cached(self):
+        cdef mp_stats stats
+        with nogil:
+            stats = mp_pool_memory(self.pool)
+        return stats.reserved_bytes, stats.cached_bytes
+
     def count_cached(self):
         cdef size_t count
         with nogil:
@@ -216,9 +222,7 @@ cdef class RawPool:
 
     @property
     def limit(self):
-        cdef size_t limit
-        with nogil:
-            limit = mp_pool_limit(self.pool)
+        cdef size_t limit = mp_pool_limit(self.pool)
         return None if limit == MP_NO_LIMIT else limit
 
     @limit.setter

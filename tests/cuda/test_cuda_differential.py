@@ -96,7 +96,7 @@ def test_careful_programs(run_cuda, mapped):
 @pytest.mark.parametrize(("mapped", "version"), [("1", 13000), ("0", 12000)])
 def test_careless_programs(run_on_double, mapped, version):
     env = {"MEMPOOL_CUDA_MAPPED": mapped}
-    seen = outcomes(run_on_double(compare, 30, 0.15, 0, True, env=env, version=version))
+    seen = outcomes(run_on_double(compare, 30, 0.1, 0, True, env=env, version=version))
     assert seen["right"] and seen["wrong"] and seen["steps"] > 2000, seen
 
 

@@ -38,6 +38,7 @@ def test_a_callback_may_drop_any_block_while_its_pool_waits(run_cuda, waiter):
 
         def drop(kept):
             time.sleep(0.05)
+            assert 0 < pool.used_bytes() <= pool.total_bytes() <= pool.get_limit()
             kept.clear()
 
         waits = {"limit": [lambda: cupy.empty(50 << 20, "uint8")]}.get(
