@@ -2,14 +2,13 @@
 
 import ctypes.util
 import os
-import platform
 import subprocess
 import sys
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
-RESULTS = Path(__file__).resolve().parent / "results"
+HERE = Path(__file__).resolve().parent
+WORKLOADS = HERE / "workloads"
 GLIBC_TUNING = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"
 JEMALLOC_TUNING = "background_thread:true,thp:always,oversize_threshold:0"
 # Each peer's library, the Debian package that has it, and the settings that its guide suggests.
@@ -40,7 +39,7 @@ class Contender:
             stdout=subprocess.PIPE,
             text=True,
             env=self.environment,
-            cwd=RESULTS.parent,
+            cwd=HERE,
         )
 
 
@@ -69,24 +68,3 @@ def lean_jemalloc() -> Contender:
     if not path:
         sys.exit("jemalloc is missing: `apt-get install libjemalloc2` adds it")
     return Contender("jemalloc", {"LD_PRELOAD": path, "MALLOC_CONF": "background_thread:true"})
-
-
-def describe_machine() -> dict[str, str]:
-    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    return {
-        "system": platform.platform(),
-        "cores": str(os.cpu_count()),
-        "python": platform.python_version(),
-        "numpy": version("numpy"),
-        "huge pages": huge_pages.read_text().strip() if huge_pages.exists() else "none",
-    }
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    """Print Markdown that also lines up in a terminal."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    for first, *rest in (header, rule, *rows):
-        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
-        print(f"| {' | '.join(cells)} |")
-    print()

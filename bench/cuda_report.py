@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import RESULTS
+from reporting import RESULTS
 
 ROOT = Path(__file__).resolve().parents[1]
 DESCRIBE = """
@@ -72,8 +72,8 @@ def main() -> int:
     parts = {
         "Machine": (["-c", DESCRIBE], 20),
         "Hardware tests": (tests, 630),
-        "Allocators": ([ROOT / "bench/cuda_pools.py", "--cases-only"], 40),
-        "Programs": ([ROOT / "bench/cuda_programs.py", "--rounds", options.rounds], 200),
+        "Allocators": ([ROOT / "bench", "cuda", "pools", "--cases-only"], 40),
+        "Programs": ([ROOT / "bench", "cuda", "programs", "--rounds", options.rounds], 200),
     }
     report, failed = "# mempool on CUDA\n", False
     if "CUDA_DOUBLE_LOG" in os.environ:

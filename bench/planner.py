@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 import planner_instances
-from contenders import print_table
 from planner_instances import Instance, Rows
+from reporting import print_table
 
 import mempool
 

@@ -20,7 +20,8 @@ import tempfile
 from pathlib import Path
 
 import memray
-from contenders import ONE_THREAD, print_table
+from contenders import ONE_THREAD
+from reporting import print_table
 
 import mempool
 

@@ -4,8 +4,11 @@ A page's blocks run in order as one script, in an empty folder. Those that need 
 driver's double.
 """
 
+import importlib.metadata
 import importlib.util
+import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -48,3 +51,16 @@ def test_an_example_program_runs(example, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_promise_is_worded_once():
+    promise = importlib.metadata.metadata("mempool")["Summary"]
+    assert promise in (ROOT / "README.md").read_text()
+    assert promise in subprocess.check_output([sys.executable, "-m", "mempool", "-h"], text=True)
+
+
+def test_the_reference_has_every_public_name_and_its_docstring():
+    page = (ROOT / "docs/reference.md").read_text()
+    for name, value in runpy.run_path(ROOT / "docs/write_reference.py")["public_objects"]():
+        assert f"## `{name}`" in page
+        assert value.__doc__ and inspect.getdoc(value) in page, name

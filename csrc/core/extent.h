@@ -49,7 +49,6 @@ struct mp_extent {
 /* Where a block may start. */
 typedef struct {
     size_t size, alignment;
-    uint64_t owner;
 } mp_shape;
 
 static inline mp_range mp_place(mp_shape shape, uintptr_t lowest) {

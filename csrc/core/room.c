@@ -29,10 +29,9 @@ mp_room mp_find_room(mp_space *space, mp_shape shape, mp_room_terms terms) {
     mp_room found = room_below(largest ? largest->after : NULL, shape, terms);
     if (found.vacant) return found;
 
-    mp_shape span = {shape.size, shape.alignment, 0};
+    mp_shape span = shape;
     if (terms.whole_granules)
-        span =
-            (mp_shape){mp_round_up(shape.size, MP_GRANULE), mp_max(shape.alignment, MP_GRANULE), 0};
+        span = (mp_shape){mp_round_up(shape.size, MP_GRANULE), mp_max(shape.alignment, MP_GRANULE)};
     mp_extent *vacant = mp_size_index_fit(&space->vacant, span);
     size_t needed = mp_excess(span.alignment, MP_GRANULE) + span.size;
     if (!vacant) vacant = reserve_segment(space, needed, terms.least_segment);
@@ -41,9 +40,8 @@ mp_room mp_find_room(mp_space *space, mp_shape shape, mp_room_terms terms) {
     return (mp_room){vacant, mp_range_at(mp_place(span, vacant->range.start).start, shape.size)};
 }
 
-mp_extent *mp_occupy(mp_space *space, mp_room room, mp_range fresh, uint64_t owner) {
+mp_extent *mp_occupy(mp_space *space, mp_room room, mp_range fresh) {
     mp_extent *backed = mp_space_carve(space, room.vacant, fresh);
-    backed->owner = owner;
     mp_poison(fresh.start, mp_length(fresh));
     return mp_space_carve(space, mp_space_settle(space, backed, MP_CACHED), room.block);
 }

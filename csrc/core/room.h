@@ -25,13 +25,13 @@ static inline mp_range mp_fresh_part(mp_room room, size_t unit) {
 }
 
 typedef struct {
-    bool reuse;           /* adjoining cache, all of which must be the shape's owner's */
+    bool reuse;           /* adjoining cache */
     bool whole_granules;  /* keep to vacant granules that are whole */
     size_t least_segment; /* should more addresses be needed */
 } mp_room_terms;
 
 /* Both need a prepared space, and `fresh` must have been committed. */
 mp_room mp_find_room(mp_space *space, mp_shape shape, mp_room_terms terms);
-mp_extent *mp_occupy(mp_space *space, mp_room room, mp_range fresh, uint64_t owner);
+mp_extent *mp_occupy(mp_space *space, mp_room room, mp_range fresh);
 
 #endif

@@ -18,7 +18,7 @@ struct mp_pool {
 
     pthread_mutex_t lock; /* guards the rest */
     bool locked_for_fork;
-    bool lost_to_fork;      /* its limit stays 0 */
+
     size_t native_bytes;    /* of the heap's used and loose bytes */
     size_t uncounted_bytes; /* of arrays being replaced, and of debugging's guards */
     size_t admitted_bytes;  /* under the limit, for calls that have dropped the lock */

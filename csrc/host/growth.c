@@ -30,7 +30,7 @@ static bool extend(mp_heap *heap, mp_extent *block, uintptr_t end, mp_range *fre
             return false;
         mp_range needed = mp_fresh_part(room, heap->space.backend->page_size);
         if (!mp_pages_open(room.vacant, needed)) return false;
-        mp_occupy(&heap->space, room, needed, 0);
+        mp_occupy(&heap->space, room, needed);
         *fresh = needed;
     }
     mp_heap_extend(heap, block);
@@ -61,7 +61,7 @@ static bool remap(mp_heap *heap, mp_extent *block, size_t length, bool huge, mp_
  * remapped block is a segment, which merges with nothing, so sizes that malloc would keep in its
  * heap stay in ours. */
 static bool is_better_copied(const mp_heap *heap, const mp_extent *block, size_t length) {
-    mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size, 0};
+    mp_shape shape = {length + MP_MAP_UNIT, heap->space.backend->page_size};
     bool is_rare =
         2 * length >= 3 * mp_length(block->range) || !mp_notes_of(block)->is_copy_for_growth;
     bool stays_in_heap = MP_OS_LINUX && !mp_libc_might_map(length);

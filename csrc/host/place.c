@@ -31,12 +31,12 @@ static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, bool has_
     if (!has_own_pages) {
         if (size >= 16 * STAGGER_PERIOD && !demand->internal)
             size += (STAGGER - size) % STAGGER_PERIOD;
-        return (mp_shape){mp_round_up(mp_max(size, MP_MAP_UNIT), MP_ALIGNMENT), alignment, 0};
+        return (mp_shape){mp_round_up(mp_max(size, MP_MAP_UNIT), MP_ALIGNMENT), alignment};
     }
     /* Without remapping, only room to spare keeps repeated growth from being quadratic. */
     if (!MP_OS_LINUX && demand->grown) size += size / 2;
     size += mp_excess(STAGGER_PERIOD, alignment);
-    return (mp_shape){mp_round_up(size, page_size), mp_max(alignment, page_size), 0};
+    return (mp_shape){mp_round_up(size, page_size), mp_max(alignment, page_size)};
 }
 
 static size_t next_offset(mp_heap *heap, const mp_demand *demand) {
@@ -77,7 +77,7 @@ static mp_block take_vacant(mp_heap *heap, mp_shape shape, const mp_demand *dema
     if (!room.vacant) return (mp_block){0};
     mp_range added = mp_fresh_part(room, is_huge ? MP_GRANULE : heap->space.backend->page_size);
     if (!mp_pages_open(room.vacant, added)) return (mp_block){0};
-    mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, room, added, 0), demand);
+    mp_extent *block = mp_heap_adopt(heap, mp_occupy(&heap->space, room, added), demand);
     if (is_huge) {
         mp_advise(mp_inner(added, MP_GRANULE), true);
     } else if (!alone) {

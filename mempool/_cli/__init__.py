@@ -2,6 +2,7 @@
 
 import sys
 
+PROMISE = "Makes Python's array programs faster, with the same results and about the same memory."
 COMMANDS = {
     "run": "run a Python program, or any command, with its memory in the pool",
     "env": "print the variables that pool programs started some other way",
@@ -24,7 +25,7 @@ def main() -> int:
         print(f"mempool {__version__}")
         return 0
     listing = "".join(f"  {command:10}{purpose}\n" for command, purpose in COMMANDS.items())
-    usage = f"usage: mempool COMMAND [--help] ...\n\ncommands:\n{listing}"
+    usage = f"usage: mempool COMMAND [--help] ...\n\n{PROMISE}\n\ncommands:\n{listing}"
     if name in ("-h", "--help"):
         print(usage, end="")
         return 0

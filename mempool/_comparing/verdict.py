@@ -1,7 +1,7 @@
 """From runs to figures and verdicts.
 
 Times are geometric means, so the mean of the rounds' speed-ups is exactly the ratio of the two
-times that the table shows. bench/false_verdicts.py measures how often these rules mislead.
+times that the table shows. bench programs verdicts measures how often these rules mislead.
 """
 
 import bisect

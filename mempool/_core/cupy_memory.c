@@ -109,7 +109,8 @@ PyObject *mp_cupy_prepare(PyObject *base_memory_type, PyObject *cupy_pointer_typ
     PyType_Spec spec = {"mempool._core.PoolMemory",
                         (int)(base_size + (Py_ssize_t)sizeof(PyObject *)), 0, Py_TPFLAGS_DEFAULT,
                         slots};
-    if (!(no_arguments = PyTuple_New(0))) return NULL;
+    no_arguments = PyTuple_New(0);
+    if (!no_arguments) return NULL;
     pointer_type = (PyTypeObject *)Py_NewRef(cupy_pointer_type);
     memory_type = (PyTypeObject *)PyType_FromSpecWithBases(&spec, base_memory_type);
     return memory_type && probe_layouts() == 0 ? Py_NewRef(memory_type) : NULL;

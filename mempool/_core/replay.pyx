@@ -12,6 +12,7 @@ from mempool._core.pool cimport Device, RawPool, follow_numpy, host, set_numpy_h
 from mempool._core.streams cimport *
 
 import sys
+import warnings
 
 from mempool._core.buffer import buffer_under
 from mempool._core.pool import open_cuda
@@ -83,6 +84,7 @@ cdef class Replay:
     cdef dict placements  # by their place in the replay
     cdef size_t unreviewed_calls
     cdef readonly size_t plans_made
+    cdef bint has_seen_arrays
 
     def __cinit__(self, review):
         self.review, self.placements = review, {}
@@ -107,6 +109,7 @@ cdef class Replay:
         try:
             if role == MP_CALL_LEADS:
                 outcome = mp_replay_finish(self.replay)
+                self.has_seen_arrays |= outcome.request_count > 0
                 if outcome.as_planned and outcome.recording == NULL:
                     self.unreviewed_calls += 1
                 elif returned and outcome.request_count:
@@ -347,6 +350,10 @@ cdef CupyRoute new_cupy_route(Replay replay, object upstream):
     return route
 
 
+cdef enum:
+    CALLS_BEFORE_WARNING = 2
+
+
 cdef class PlannedFunction:
     """Calls a function with NumPy's allocator, and CuPy's if it is loaded, routed to replays."""
 
@@ -357,6 +364,7 @@ cdef class PlannedFunction:
     cdef object handler
     cdef mp_pool *handler_pool
     cdef CupyRoute route
+    cdef size_t calls
 
     def __init__(
         self, function, RawPool default_pool not None, Replay on_host not None,
@@ -375,8 +383,25 @@ cdef class PlannedFunction:
         if self.on_host is None:
             raise TypeError("make a planned function with mempool.planned")
         if cupy_is_loaded():
-            return self.call_with_cupy(args, kwargs)
-        return self.call_with_numpy(args, kwargs)
+            result = self.call_with_cupy(args, kwargs)
+        else:
+            result = self.call_with_numpy(args, kwargs)
+        self.calls += 1
+        if self.calls == CALLS_BEFORE_WARNING:
+            self.warn_if_idle()
+        return result
+
+    cdef int warn_if_idle(self) except -1:
+        # During a recursion, or a call on another thread, the arrays are yet to be seen.
+        for replay in self.on_host, self.on_cuda:
+            if (<Replay>replay).has_seen_arrays or any(replay.counts().values()):
+                return 0
+        warnings.warn(
+            f"@mempool.planned did nothing for {self.function!r}: it saw no NumPy or CuPy array "
+            "being made. To pool other memory, such as PyTorch's, use `mempool run`.",
+            RuntimeWarning,
+        )
+        return 0
 
     cdef object call_with_numpy(self, tuple args, dict kwargs):
         cdef mp_pool *pool = mp_replay_handler_pool_in_use(self.default_pool.pool)

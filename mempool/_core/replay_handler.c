@@ -22,7 +22,10 @@ typedef struct {
 
 static void *lease_arena(void *pool, size_t size, void **receipt) {
     void *start = mp_alloc(pool, size);
-    if (start) mp_pool_retain(*receipt = pool);
+    if (start) {
+        *receipt = pool;
+        mp_pool_retain(pool);
+    }
     return start;
 }
 

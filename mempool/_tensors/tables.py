@@ -14,6 +14,8 @@ _PRINTED_ROWS = 200
 
 
 class TensorStatus(enum.Enum):
+    """Whether an array in a `ResourceManager` is on loan, or waiting to be lent again."""
+
     IDLE = "idle"
     OCCUPIED = "occupied"
 

@@ -117,3 +117,12 @@ def test_the_recording_is_input_for_the_planner(tmp_path):
     assert mempool.plan(step.lifetimes).size == 300
     command = [sys.executable, "-m", "mempool", "plan", path, "--json"]
     assert json.loads(subprocess.check_output(command))["size"] == 300
+
+
+def test_a_function_that_makes_no_arrays_says_so_once():
+    idle = mempool.planned(lambda: bytes(100_000))
+    busy = mempool.planned(lambda: np.ones(1000).sum())
+    with pytest.warns(RuntimeWarning, match="did nothing.*mempool run") as caught:
+        for _ in range(5):
+            idle(), busy()
+    assert len(caught) == 1 and caught[0].filename == __file__

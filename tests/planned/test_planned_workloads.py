@@ -10,10 +10,10 @@ import pytest
 import mempool
 
 BENCH = Path(__file__).resolve().parents[2] / "bench"
-WORKLOADS = runpy.run_path(str(BENCH / "planned_workloads.py"))
+WORKLOADS = runpy.run_path(str(BENCH / "features/planned_workloads.py"))
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(BENCH)
-    aligned_peak = runpy.run_path(str(BENCH / "planned.py"))["aligned_peak"]
+    aligned_peak = runpy.run_path(str(BENCH / "features/planned.py"))["aligned_peak"]
 
 
 def after_two_calls(step, state):

@@ -1,7 +1,7 @@
 """Compares mempool's CUDA pool with CuPy's own, on a GPU or on the driver's double.
 
-    python bench/cuda_pools.py [FOLDER]
-    python tests/cuda_double/run.py bench/cuda_pools.py [FOLDER]
+    python bench cuda pools [FOLDER]
+    python tests/cuda_double/run.py bench cuda pools [FOLDER]
 
 FOLDER holds planner instances to replay, beside seeded traces of changing shapes. A smaller
 device is imitated by taking the rest of its memory first. Driver calls are counted on the double.
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import cupy
-from contenders import print_table
+from reporting import print_table
 from tqdm import tqdm
 
 import mempool

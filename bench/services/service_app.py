@@ -1,4 +1,4 @@
-"""The web service that services.py measures. It scores batches of documents, and images."""
+"""The web service that web.py measures. It scores batches of documents, and images."""
 
 import asyncio
 import collections

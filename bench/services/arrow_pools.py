@@ -13,7 +13,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from contenders import MEMPOOL, print_table
+from contenders import MEMPOOL
+from reporting import print_table
 
 JOBS = {
     "read Parquet": "pq.read_table(path)",

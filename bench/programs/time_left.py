@@ -14,8 +14,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from contenders import MEMPOOL, STOCK, Contender, print_table
-from race import WORKLOADS
+from contenders import MEMPOOL, STOCK, WORKLOADS, Contender
+from reporting import print_table
 from tqdm import tqdm
 
 # The programs print at once when their timed part ends, so this tells when that was.
@@ -46,7 +46,7 @@ def shares(contender: Contender, workload: Path, data: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=WORKLOADS)
+    parser.add_argument("folder", nargs="?", type=Path, default=WORKLOADS / "arrays")
     workloads = sorted(parser.parse_args().folder.resolve().glob("*.py"))
     rows = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """The cost of a loan and its return, against stock np.empty, and the memory that plans save.
 
-python bench/tensors.py [--rounds N] [--json]
+python bench features tensors [--rounds N] [--json]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import timeit
 from collections.abc import Iterable
 
 import numpy as np
-from contenders import print_table
+from reporting import print_table
 
 import mempool
 

@@ -8,8 +8,9 @@ import time
 import dask
 import dask.array as da
 import psutil
-from contenders import ONE_THREAD, print_table
+from contenders import ONE_THREAD
 from distributed import Client, LocalCluster
+from reporting import print_table
 from tqdm import tqdm
 
 import mempool.dask

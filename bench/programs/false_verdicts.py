@@ -1,7 +1,7 @@
 """How often `mempool compare` says "faster" or "slower" of a program raced against itself.
 
-    python bench/false_verdicts.py                # on simulated machines
-    python bench/false_verdicts.py --real 200     # on this one, under whatever load it has
+    python bench programs verdicts                # on simulated machines
+    python bench programs verdicts --real 200     # on this one, under whatever load it has
 
 A simulated load stretches a run's time. In half the trials it stretches CPU time too, as a busy
 sibling core or another guest does, so that CPU time gives nothing away.
@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 
-from contenders import print_table
+from reporting import print_table
 
 from mempool._comparing.measurement import Run, measure_program
 from mempool._comparing.race import schedule

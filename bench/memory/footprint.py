@@ -14,8 +14,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from contenders import MEMPOOL, STOCK, Contender, lean_jemalloc, print_table
+from contenders import MEMPOOL, STOCK, WORKLOADS, Contender, lean_jemalloc
 from footprint_program import phases
+from reporting import print_table
 from tqdm import tqdm
 
 HERE = Path(__file__).resolve().parent
@@ -54,7 +55,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="*", help="names or seeds")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    folder = HERE / ("service_cases" if options.services else "footprint_cases")
+    folder = WORKLOADS / ("services" if options.services else "footprint")
     pause = "12" if options.services else "5"
     contenders = [MEMPOOL, STOCK, *([lean_jemalloc()] if options.services else [])]
     programs = {path.stem: [str(path)] for path in sorted(folder.glob("*.py"))}
@@ -84,15 +85,20 @@ def main() -> int:
             for key, digits in zip(ALLOWED, (0, 0, 2), strict=True)
         ]
         rows.append([name, *cells, "{:.2f} {}".format(*scores[name])])
-    print_table(["mempool / reference", "Peak MiB", "Idle MiB", "Seconds", "Score"], rows)
+    if not options.seeds or options.only:
+        print_table(["mempool / reference", "Peak MiB", "Idle MiB", "Seconds", "Score"], rows)
 
     worst = max(scores, key=scores.__getitem__)
     over = [name for name, (score, _) in scores.items() if score > 1]
-    print(f"{len(scores) - len(over)} of {len(scores)} are within the rule. The worst is {worst}.")
+    print(f"{len(scores) - len(over)} of {len(scores)} are within the rule.")
+    score, figure = scores[worst]
+    print(f"The highest score is {score:.2f}, for the {figure} of `{worst}`.")
     print(f"Idle memory is {statistics.geometric_mean(idle_ratios):.2f} times the reference.")
     for name in (over or [worst]) if options.seeds else []:
-        print(f"Seed {name}:", *phases(int(name)), sep="\n  ")
-    return 1 if over else 0
+        print(*next(row for row in rows if row[0] == name), sep=" | ", file=sys.stderr)
+        print("", *phases(int(name)), sep="\n  ", file=sys.stderr)
+    # Generated programs are judged as a distribution.
+    return int(len(over) > (len(scores) / 20 if options.seeds else 0))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import os
 import statistics
 from pathlib import Path
 
-from contenders import MEMPOOL, STOCK, print_table
-from race import WORKLOADS
+from contenders import MEMPOOL, STOCK, WORKLOADS
+from reporting import print_table
 from tqdm import tqdm
 
 WRAPPER = (
@@ -27,7 +27,9 @@ def speed_up(workload: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", nargs="*", type=Path, default=sorted(WORKLOADS.glob("*.py")))
+    parser.add_argument(
+        "programs", nargs="*", type=Path, default=sorted(WORKLOADS.glob("arrays/*.py"))
+    )
     parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -10,6 +10,7 @@ import json
 import random
 import socket
 import statistics
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +20,14 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
-from contenders import MEMPOOL, RESULTS, STOCK, Contender, lean_jemalloc, peers, print_table
+from contenders import MEMPOOL, STOCK, Contender, lean_jemalloc, peers
+from reporting import RESULTS, print_table
 from tqdm import tqdm
 
 SERVERS = {
-    "uvicorn": "-m uvicorn service_app:app --port {} --log-level error",
-    "gunicorn": "-m gunicorn service_app:app --bind 127.0.0.1:{} --log-level error --preload "
-    "--workers 2 --worker-class uvicorn.workers.UvicornWorker",
+    "uvicorn": "-m uvicorn services.service_app:app --port {} --log-level error",
+    "gunicorn": "-m gunicorn services.service_app:app --bind 127.0.0.1:{} --log-level error "
+    "--preload --workers 2 --worker-class uvicorn.workers.UvicornWorker",
 }
 # Requests, how many of them at once, and the seconds of quiet that follow.
 BURSTS = [(300, 64, 6), (150, 8, 1), (300, 64, 12)]
@@ -146,7 +148,7 @@ def main() -> None:
         print_table([server, "Peak MiB", "At rest MiB", "Median ms", "99th percentile ms"], rows)
     RESULTS.mkdir(exist_ok=True)
     draw(runs, RESULTS / "services.png")
-    print(f"Wrote services.png in {RESULTS}")
+    print(f"Wrote services.png in {RESULTS}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import json
 import statistics
 import time
 
-from contenders import MEMPOOL, STOCK, print_table
+from contenders import MEMPOOL, STOCK
+from reporting import print_table
 
 SERVICE = """
 import json, sys, time

@@ -1,6 +1,6 @@
 """Measures `@mempool.planned` against the installed pool, on loop bodies of ordinary programs.
 
-    python bench/planned.py [--seconds S] [WORKLOAD...]
+    python bench features planned [--seconds S] [WORKLOAD...]
 
 planned  the share of temporary bytes that came from the plan, over calls 3 to 12
 arena    the plan's size over the peak of live temporaries, each rounded up to 64 bytes
@@ -16,7 +16,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
-from contenders import ONE_THREAD, print_table
+from contenders import ONE_THREAD
+from reporting import print_table
 
 import mempool
 

@@ -1,4 +1,4 @@
-"""Loop bodies for bench/planned.py.
+"""Loop bodies for bench features planned.
 
 Each function sets up a workload and returns a step, which takes the state and returns the next.
 """

@@ -1,6 +1,6 @@
 """Measures analyze_sparsity against its time and memory targets, as Markdown tables.
 
-python bench/sparsity.py [--size 1GiB] [--dtype float64] [--repeats 3] [--only dense|sparse]
+python bench features sparsity [--size 1GiB] [--dtype float64] [--repeats 3] [--only dense|sparse]
 """
 
 import argparse
@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from contenders import print_table
 from numpy.typing import NDArray
+from reporting import print_table
 
 from mempool import analyze_sparsity
 from mempool._sizes import format_size, parse_size

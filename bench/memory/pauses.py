@@ -1,13 +1,14 @@
 """The longest pause in a loop of small allocations, while the pool returns memory behind it.
 
-    python bench/pauses.py [--rounds N]
+    python bench memory pauses [--rounds N]
 
 Figures are the worst of the rounds. Stock's show the machine's own noise. Needs 3 GiB.
 """
 
 import argparse
 
-from contenders import MEMPOOL, STOCK, print_table
+from contenders import MEMPOOL, STOCK
+from reporting import print_table
 
 PROGRAM = """
 import os, sys, time

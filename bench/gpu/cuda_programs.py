@@ -18,8 +18,8 @@ from typing import Any
 
 import cupy as cp
 import numpy as np
-from contenders import print_table
 from cupy.cuda import runtime
+from reporting import print_table
 
 import mempool
 

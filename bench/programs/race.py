@@ -2,7 +2,7 @@
 
 Every round runs each program once under each allocator, in a shuffled order. A machine's speed
 drifts, and the best of several runs rewards luck, so a speed-up is the median over rounds of
-stock's time in that round divided by the allocator's. Memory and faults are ratios of medians.
+stock's time in that round divided by the allocator's. Peak memory is a ratio of medians.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import sys
 import time
 from pathlib import Path
 
-from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
+from contenders import MEMPOOL, STOCK, WORKLOADS, Contender, peers
+from machine import describe_machine
+from reporting import RESULTS, print_table
 from tqdm import tqdm
 
-WORKLOADS = Path(__file__).resolve().parent / "workloads"
-MEASURES = {"seconds": "Speed-up", "peak_rss": "Peak RSS", "faults": "Page faults"}
-DRAWN_RANGES = {"seconds": (0.5, 4), "peak_rss": (0.5, 2), "faults": (1 / 32, 4)}
+MEASURES = {"seconds": "Speed-up", "peak_rss": "Peak memory"}
+DRAWN_RANGES = {"seconds": (0.5, 4), "peak_rss": (0.5, 2)}
 HOPELESS = 8  # An allocator this many times slower than stock is not run again.
 
 Sample = dict[str, float]
@@ -37,8 +38,18 @@ def run_once(contender: Contender, workload: Path) -> Sample | None:
     return json.loads(output) | {"peak_rss": usage.ru_maxrss * 1024, "faults": usage.ru_minflt}
 
 
+def find_workloads(names: list[str]) -> list[Path]:
+    """Each name is a group in workloads/, or any folder or file."""
+    paths = [WORKLOADS / name if (WORKLOADS / name).exists() else Path(name) for name in names]
+    return [
+        file.resolve()
+        for path in paths
+        for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])
+    ]
+
+
 def race(
-    workloads: list[Path], contenders: list[Contender], rounds: int, pause: float
+    workloads: list[Path], contenders: list[Contender], rounds: int, pause: float = 0
 ) -> dict[str, dict[str, list[Sample]]]:
     samples: dict[str, dict[str, list[Sample]]] = {}
     shuffle = random.Random(0)
@@ -46,7 +57,8 @@ def race(
         for workload in workloads:
             progress.set_description(workload.stem)
             # This run also warms the file cache.
-            if (warm_up := run_once(STOCK, workload)) is None:
+            warm_up = run_once(STOCK, workload)
+            if warm_up is None:
                 progress.write(f"skipping {workload.stem}, which fails under stock NumPy")
                 progress.update(rounds)
                 continue
@@ -92,11 +104,27 @@ def ratios_to_stock(samples: dict[str, dict[str, list[Sample]]], measure: str) -
     return ratios
 
 
+def print_all(tables: dict[str, Ratios]) -> None:
+    for measure, ratios in tables.items():
+        rows = [[row, *(f"{value:.2f}" for value in ratios[row].values())] for row in ratios]
+        print_table([MEASURES[measure], *ratios["worst"]], rows)
+
+
+def print_means(tables: dict[str, Ratios]) -> None:
+    columns = [
+        tables[measure][row]
+        for measure in ("seconds", "peak_rss")
+        for row in ("geometric mean", "worst")
+    ]
+    rows = [[name, *(f"{column[name]:.2f}" for column in columns)] for name in columns[0]]
+    print_table(["Against stock", "Speed-up", "Worst", "Peak memory", "Worst"], rows)
+
+
 def draw(tables: dict[str, Ratios], path: Path) -> None:
     from matplotlib.figure import Figure
 
     workloads = [name for name in tables["seconds"] if name != "worst"]
-    figure = Figure(figsize=(13, 1.5 + 0.3 * len(workloads)), layout="constrained")
+    figure = Figure(figsize=(10, 1.2 + 0.17 * len(workloads)), layout="constrained")
     panels = figure.subplots(1, len(tables), sharey=True)
     for axes, (measure, ratios) in zip(panels, tables.items(), strict=True):
         lowest, highest = DRAWN_RANGES[measure]
@@ -105,12 +133,13 @@ def draw(tables: dict[str, Ratios], path: Path) -> None:
             values = [min(max(ratios[row][name], lowest), highest) for row in workloads]
             axes.scatter(values, workloads, label=name, **style)
         better = "higher" if measure == "seconds" else "lower"
-        axes.set_title(f"{MEASURES[measure]} against stock NumPy ({better} is better)", size=10)
+        axes.set_title(f"{MEASURES[measure]} against stock ({better} is better)", size=10)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:.3g}")
         axes.axvline(1, color="grey", linewidth=0.8)
         axes.grid(axis="y", alpha=0.3)
     panels[0].invert_yaxis()
+    panels[0].tick_params(axis="y", labelsize=8)
     figure.suptitle("Points beyond a panel's range are drawn at its edge", size=9)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(path, dpi=90)
@@ -118,7 +147,8 @@ def draw(tables: dict[str, Ratios], path: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", nargs="*", type=Path, help="files or folders of workloads")
+    parser.add_argument("programs", nargs="*", default=["arrays"], help="groups, folders or files")
+    parser.add_argument("--brief", action="store_true", help="print only the means")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only stock NumPy and mempool")
     parser.add_argument("--without", nargs="*", default=[], metavar="PEER")
@@ -128,13 +158,8 @@ def main() -> int:
         default=0,
         help="seconds idle before each run, in which a virtual machine may lose its free memory",
     )
-    parser.add_argument("--out", type=Path, default=RESULTS, help="for race.json and race.png")
     options = parser.parse_args()
-    workloads = [
-        file.resolve()
-        for path in options.programs or [WORKLOADS]
-        for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])
-    ]
+    workloads = find_workloads(options.programs)
     if options.rounds < 1 or options.pause < 0:
         parser.error("--rounds must be at least 1, and --pause at least 0")
     contenders = [STOCK, *([] if options.no_peers else peers()), MEMPOOL]
@@ -144,14 +169,13 @@ def main() -> int:
         parser.error("no workload ran")
 
     tables = {measure: ratios_to_stock(samples, measure) for measure in MEASURES}
-    for measure, ratios in tables.items():
-        rows = [[row, *(f"{value:.2f}" for value in ratios[row].values())] for row in ratios]
-        print_table([MEASURES[measure], *ratios["worst"]], rows)
-    options.out.mkdir(parents=True, exist_ok=True)
+    (print_means if options.brief else print_all)(tables)
+    RESULTS.mkdir(exist_ok=True)
+    stem = RESULTS / f"race-{Path(options.programs[0]).stem}"
     record = {"machine": describe_machine(), "ratios": tables, "samples": samples}
-    (options.out / "race.json").write_text(json.dumps(record, indent=1))
-    draw(tables, options.out / "race.png")
-    print(f"Wrote race.json and race.png in {options.out}")
+    stem.with_suffix(".json").write_text(json.dumps(record, indent=1))
+    draw(tables, stem.with_suffix(".png"))
+    print(f"Wrote {stem}.json and .png", file=sys.stderr)
 
     # PyTorch sums in an order that depends on alignment, so its last digits differ.
     wrong = {

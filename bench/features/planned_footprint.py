@@ -1,7 +1,7 @@
 """Compares the memory that pools and plans hold after ten calls of the same loop body, in MiB.
 
-    python bench/planned_footprint.py
-    python tests/cuda_double/run.py bench/planned_footprint.py    # without a GPU
+    python bench features planned-memory
+    python tests/cuda_double/run.py bench features planned-memory    # without a GPU
 
 On the host, the body itself runs in a new pool, so its results count too. On CUDA, which needs
 CuPy, each allocator is given the body's recorded temporaries: the same sizes, in the same order.
@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from contenders import print_table
 from planned_workloads import FIXED_SHAPES, Workload
+from reporting import print_table
 
 import mempool
 

@@ -7,9 +7,12 @@ is the time for each allocation of either, so perfect scaling halves it. micro.c
 import argparse
 import json
 import subprocess
+import sys
 from pathlib import Path
 
-from contenders import MEMPOOL, RESULTS, STOCK, Contender, describe_machine, peers, print_table
+from contenders import MEMPOOL, STOCK, Contender, peers
+from machine import describe_machine
+from reporting import RESULTS, print_table
 from tqdm import tqdm
 
 import mempool
@@ -25,7 +28,7 @@ PATTERNS = {
     "Unwritten": ("pair", 1, SIZES),
     "Unwritten, two threads": ("pair", 2, SIZES),
     "Every page touched": ("touched", 1, SIZES[3:-1]),
-    "Mixed sizes and lifetimes, up to": ("mixed", 1, [KIB, 32 * KIB, MIB]),
+    "Mixed sizes and lifetimes, up to": ("mixed", 1, [4 * KIB, 32 * KIB, MIB]),
     "Producer and consumer": ("handed-over", 2, [128, 4 * KIB, 256 * KIB]),
     "Short-lived threads": ("short-threads", 1, [128, 4 * KIB, 256 * KIB]),
 }
@@ -37,7 +40,7 @@ def build_harness() -> Path:
     RESULTS.mkdir(exist_ok=True)
     harness = RESULTS / "micro"
     sources = [HERE / "micro.c", PACKAGE / "libmempool.so", f"-Wl,-rpath,{PACKAGE}"]
-    flags = ["-std=gnu11", "-O3", "-pthread", f"-I{HERE.parent / 'csrc'}"]
+    flags = ["-std=gnu11", "-O3", "-pthread", f"-I{HERE.parents[1] / 'csrc'}"]
     subprocess.run(["cc", *flags, *sources, "-o", harness, "-ldl", "-lm"], check=True)
     return harness
 
@@ -58,7 +61,8 @@ def through_numpy(maker: str, size: int, rounds: int) -> dict[str, float]:
     times: dict[str, list[float]] = {STOCK.name: [], MEMPOOL.name: []}
     for _ in range(rounds):
         processes = {
-            each.name: each.start("micro_numpy.py", maker, str(size)) for each in (STOCK, MEMPOOL)
+            each.name: each.start(HERE / "micro_numpy.py", maker, str(size))
+            for each in (STOCK, MEMPOOL)
         }
         for name, process in [*processes.items()] * 20:
             assert process.stdin is not None and process.stdout is not None
@@ -73,13 +77,24 @@ def label(size: int) -> str:
     return format_size(size).replace(".00", "")
 
 
+def best_peer(times: dict[str, float]) -> float:
+    return min(time for name, time in times.items() if name not in (MEMPOOL.name, SERVED.name))
+
+
 def show(title: str, table: Table) -> None:
     rows = []
     for size, times in table.items():
-        best = min(time for name, time in times.items() if name not in (MEMPOOL.name, SERVED.name))
         cells = [f"{time:,.1f}" for time in times.values()]
-        rows.append([label(size), *cells, f"{times[MEMPOOL.name] / best:.2f}"])
+        rows.append([label(size), *cells, f"{times[MEMPOOL.name] / best_peer(times):.2f}"])
     print_table([f"{title}, ns", *times, "mempool / best"], rows)
+
+
+def summarise(tables: dict[str, Table]) -> None:
+    def cell(times: dict[str, float] | None) -> str:
+        return f"{times[MEMPOOL.name]:,.0f} / {best_peer(times):,.0f}" if times else ""
+
+    rows = [[title, *(cell(table.get(size)) for size in SIZES)] for title, table in tables.items()]
+    print_table(["mempool / best peer, ns", *map(label, SIZES)], rows)
 
 
 def draw(tables: dict[str, Table], path: Path) -> None:
@@ -103,7 +118,9 @@ def draw(tables: dict[str, Table], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--brief", action="store_true", help="print only a summary")
+    options = parser.parse_args()
+    rounds = options.rounds
     harness = build_harness()
     others = [each for each in peers() if "LD_PRELOAD" in each.variables]
     contenders = [STOCK, *others, SERVED, MEMPOOL]
@@ -113,14 +130,18 @@ def main() -> None:
             size: in_c(harness, contenders, [pattern, threads, size], rounds)
             for size in tqdm(sizes, desc=title, leave=False, disable=None)
         }
-        show(title, tables[title])
     for maker in ("empty", "zeros"):
         tables[f"np.{maker}"] = {size: through_numpy(maker, size, rounds) for size in SIZES}
-        show(f"np.{maker}", tables[f"np.{maker}"])
+
+    if options.brief:
+        summarise(tables)
+    else:
+        for title, table in tables.items():
+            show(title, table)
     record = {"machine": describe_machine(), **tables}
     (RESULTS / "micro.json").write_text(json.dumps(record, indent=1))
     draw(tables, RESULTS / "micro.png")
-    print(f"Wrote micro.json and micro.png in {RESULTS}")
+    print(f"Wrote micro.json and micro.png in {RESULTS}", file=sys.stderr)
 
 
 if __name__ == "__main__":
