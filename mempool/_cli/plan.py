@@ -19,7 +19,7 @@ from mempool._files import FilePath, write_files
 from mempool._planning.csv_file import Columns, read_csv, write_csv
 from mempool._planning.lifetimes import LifetimeTable
 from mempool._planning.models import ModelPlan, plan_model
-from mempool._planning.models.sources import SUFFIXES, as_bytes
+from mempool._planning.models.sources import SUFFIXES, as_bytes, is_tflite
 from mempool._planning.planner import CapacityError, MemoryAffinity, Plan, plan_table
 from mempool._sizes import format_size, parse_size
 
@@ -45,13 +45,18 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 planned, 1 no plan within the capacity, 2 bad input.",
     )
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="CSV of id,lower,upper,size; .onnx; or .pt2")
+    add(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="CSV of id,lower,upper,size; .onnx; .pt2; or .tflite",
+    )
     add(
         "-o",
         "--output",
         type=Path,
         metavar="OUT",
-        help="write the offsets as CSV, or the model in its new order",
+        help="write the offsets as CSV, the model in its new order, or a .tflite with its plan",
     )
     add("--affinity", type=str.lower, choices=("offset", "blob"), default="offset")
     add("--capacity", metavar="SIZE", help="stop at the first plan that fits, such as 1MiB")
@@ -64,8 +69,16 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("for models").add_argument
     add("--dim", action="append", default=[], metavar="NAME=N", help="fix a symbolic dimension")
     add("--size", action="append", default=[], metavar="NAME=BYTES", help="bound a value's size")
-    add("--share", type=str.lower, choices=("none", "views", "in-place"), help="default: none")
+    add(
+        "--share",
+        type=str.lower,
+        choices=("none", "views", "in-place"),
+        help="default: none, but in-place for .tflite",
+    )
     add("--in-place-op", action="append", default=[], metavar="OP", help="such as Softmax")
+    add(
+        "--not-in-place", action="append", default=[], metavar="OP", help="keep it off its operands"
+    )
     add("--reorder", action="store_true", help="run the nodes in the order with the lowest peak")
     return parser
 
@@ -108,7 +121,12 @@ def _run(options: argparse.Namespace) -> int:
         contents[options.plot] = render(
             options.plot, lambda: draw_plan(options.file.name, *result.buffers)
         )
-    if saves_model and isinstance(plan, ModelPlan):
+    if saves_model and isinstance(plan, ModelPlan) and is_tflite(options.file):
+        contents[options.output] = plan.to_tflite()
+        if not any(plan.savings.values()):
+            note = f"no smaller plan can be used, so {options.output} needs the same arena"
+            print(f"mempool plan: {note}", file=sys.stderr)
+    elif saves_model and isinstance(plan, ModelPlan):
         contents[options.output] = as_bytes(plan.reordered_model(), options.file, options.output)
     elif options.output:
         text = io.StringIO()
@@ -124,9 +142,9 @@ def _is_model(path: Path) -> bool:
 
 
 def _plan_csv(options: argparse.Namespace, **search: Any) -> _Result:
-    for name in ("dim", "size", "share", "in-place-op", "reorder"):
+    for name in ("dim", "size", "share", "in-place-op", "not-in-place", "reorder"):
         if getattr(options, name.replace("-", "_")):
-            raise ValueError(f"--{name} applies only to .onnx and .pt2 models")
+            raise ValueError(f"--{name} applies only to models: .onnx, .pt2 and .tflite files")
     try:
         sheet = read_csv(options.file)
     except ValueError as error:
@@ -143,10 +161,11 @@ def _plan_model(options: argparse.Namespace, **search: Any) -> _Result:
         plan = plan_model(
             options.file,
             dims,
-            options.share or "none",
+            options.share,
             options.reorder,
             sizes,
             in_place_ops=options.in_place_op,
+            not_in_place=options.not_in_place,
             **search,
         )
     for note in notes:
@@ -219,6 +238,8 @@ def _as_summary(plan: Plan) -> str:
     ]
     if isinstance(plan, ModelPlan):
         rows += [(step, f"saved {saved:,} bytes") for step, saved in plan.savings.items()]
+        if plan.left_out_bytes:
+            rows.append(("left out", f"{plan.left_out_bytes:,} bytes, written outside the plan"))
         if plan.order_optimal is not None:
             rows.append(("best order", "yes, proved" if plan.order_optimal else "not proved"))
         held = iter(plan.peak.items())
@@ -226,7 +247,7 @@ def _as_summary(plan: Plan) -> str:
         if rest := [size for _, size in held]:
             lines.append(f"{format_size(sum(rest)):>10}  in {len(rest):,} more")
         rows += [("" if place else "at the peak", line) for place, line in enumerate(lines)]
-    return "\n".join(f"{label:13}{text}" for label, text in rows)
+    return "\n".join(f"{label:12} {text}" for label, text in rows)
 
 
 def _as_json(plan: Plan, status: str) -> str:
@@ -238,6 +259,6 @@ def _as_json(plan: Plan, status: str) -> str:
         for name in ("offsets", "sizes", "blobs"):
             if (column := getattr(plan, name)) is not None:
                 report[name] = dict(zip(plan.names, column, strict=True))
-        for name in ("order", "order_optimal", "savings", "peak"):
+        for name in ("order", "order_optimal", "savings", "peak", "left_out_bytes"):
             report[name] = getattr(plan, name)
     return json.dumps({"status": status, "buffers": _count_buffers(plan), **report})

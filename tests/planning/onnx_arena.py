@@ -11,7 +11,7 @@ RESHAPES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 # What this runtime is prepared to compute over an operand.
 IN_PLACE = {
     *("Abs", "Add", "And", "BatchNormalization", "Cast", "Clip", "Cos", "Div", "Equal", "Erf"),
-    *("Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Min", "Mul", "Neg", "Not", "Or"),
+    *("HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Min", "Mul", "Neg", "Not", "Or"),
     *("Pow", "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Sum", "Tanh", "Where"),
 }
 

@@ -39,7 +39,7 @@ def test_symbolic_sizes_are_fixed(tmp_path: Path) -> None:
         (BATCHED, [], "--dim batch=N"),
         (BATCHED, ["--dim", "bacth=8"], "no dimension 'bacth'; its symbolic ones: batch"),
         (BATCHED, ["--dim", "batch"], "such as batch=8"),
-        ("g (float[4] x) => (int64[?, ?] y) { y = NonZero(x) }", [], "'y', made by NonZero"),
+        ("g (int64[1] x) => (float[?] y) { y = ConstantOfShape(x) }", [], "--dim y:0=N"),
     ],
 )
 def test_unknown_sizes_are_named(
@@ -114,6 +114,7 @@ def test_what_constants_alone_make_is_a_weight():
         y = MatMul(x, t)  z = MatMul(y, noise)
     }""")
     assert plan.names == ["x", "noise", "y", "z"]
+    assert plan.left_out_bytes == 2 * 64 * 64 * 4
     with pytest.raises(KeyError, match="'t' is not in the plan: it is a weight"):
         plan.offset_of("t")
 
@@ -131,15 +132,37 @@ def test_sizes_that_depend_on_data():
     text = """g (float[4] x) => (float[?, ?] c, float[?] u) {
         n = NonZero(x)  t = Transpose(n)  c = Cast<to = 1>(t)  u = mine.Pick(x)
     }"""
-    with pytest.raises(ValueError, match=r"(?s)'n', made by NonZero.*'u', made by Pick.*'t', 'c'"):
+    with pytest.raises(ValueError, match=r"(?s)'u', made by Pick.*--size u=BYTES"):
         planned(text)
-    plan = planned(text, sizes={"n": 32, "u": "1KiB"})
-    assert plan.sizes == [16, 32, 32, 16, 1024]
+    assert planned(text, sizes={"u": "1KiB"}).sizes == [16, 32, 32, 16, 1024]
+    assert planned(text, sizes={"n": 16, "u": 8}).sizes == [16, 16, 16, 8, 8]
     assert planned(text, dims={"n:1": 3, "u:0": 2}).sizes == [16, 24, 24, 12, 8]
     with pytest.raises(ValueError, match="--size names 'm'"):
         planned(text, sizes={"m": 32})
     with pytest.raises(ValueError, match="gives 'x' 8 bytes, but it takes 16"):
         planned(text, sizes={"x": 8})
+
+
+def test_only_the_first_unknown_size_is_told():
+    nodes = " ".join(f"v{index + 1} = Relu(v{index})" for index in range(500))
+    text = f"""g (int64 n) => (int64[?] v500) <int64 one = {{1}}> {{
+        v0 = Range(one, n, one)  {nodes}
+    }}"""
+    with pytest.raises(ValueError) as caught:
+        planned(text)
+    assert str(caught.value).splitlines() == [
+        "the size is unknown of 'v0', made by Range: its shape is (?)",
+        "  give its length with --dim v0:0=N",
+        "  or bound it with --size v0=BYTES",
+        "  500 later values lack a size too, and may then get one",
+    ]
+    assert planned(text, dims={"v0:0": 10}).size == 160
+
+
+@pytest.mark.parametrize(("declared", "rows"), [("1, 4", 4), ("2, 9", 3)])
+def test_a_declared_length_counts_if_it_is_only_rounded_up(declared, rows):
+    nodes = "<float[2] s = {1, 0.5}> { y = Resize(x, , s) }"
+    assert planned(f"g (float[1, 7] x) => (float[{declared}] y) {nodes}").size_of("y") == 4 * rows
 
 
 def test_the_known_lengths_of_an_open_shape_are_followed():
@@ -179,7 +202,7 @@ def test_a_carried_value_that_grows_is_not_sized_by_its_first_turn():
             on = Identity(go)  w = Concat<axis = 0>(v, x)
         }>
     }"""
-    with pytest.raises(ValueError, match=r"(?s)'y', made by Loop.*'v', an input.*'w'"):
+    with pytest.raises(ValueError, match=r"'y', made by Loop"):
         planned(text)
 
 
@@ -200,6 +223,24 @@ def test_other_operators_work_in_place_only_if_named():
     text = "g (float[16] x) => (float[16] y) { y = Softmax(x) }"
     assert planned(text, share="in-place").size == 128
     assert planned(text, share="in-place", in_place_ops=["softmax"]).size == 64
+
+
+def test_the_list_of_operators_can_be_shortened(tmp_path, capsys):
+    text = "g (float[16] x) => (float[16] y) { y = Relu(x) }"
+    assert planned(text, share="in-place", not_in_place=["Tanh"]).size == 64
+    assert main([save(tmp_path, text), "--share", "in-place", "--not-in-place", "relu"]) == 0
+    assert "128 bytes" in capsys.readouterr().out
+    for option in ("in_place_ops", "not_in_place"):
+        with pytest.raises(
+            ValueError, match=r"'Sofmax' is not an operator .* nearest is 'Softmax'"
+        ):
+            planned(text, share="in-place", **{option: ["Sofmax"]})
+
+
+def test_gelu_is_kept_off_its_operand():
+    text = "g (float[16] x) => (float[16] y) { y = com.microsoft.FastGelu(x) }"
+    pytest.importorskip("onnxruntime")
+    assert planned(text, share="in-place").size == 128
 
 
 def test_a_shared_plan_as_json_csv_and_text(tmp_path, capsys):

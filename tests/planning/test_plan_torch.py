@@ -117,10 +117,13 @@ def test_symbolic_and_data_dependent_sizes():
     for dims, message in [
         ({}, "--dim x:0=N"),
         ({"batch": 65}, "outside the exported range"),
-        ({"batch": 8}, "'nonzero', made by aten.nonzero"),
     ]:
         with pytest.raises(ValueError, match=message):
             mempool.plan_model(program, dims)
+    assert mempool.plan_model(program, {"batch": 8}).sizes == [128, 128, 8 * 4 * 2 * 8, 256]
+    program = export(lambda self, x: torch.ones(x.sum().item()), torch.ones(3, dtype=torch.int64))
+    with pytest.raises(ValueError, match=r"(?s)'ones', made by aten.ones.*--size ones=BYTES"):
+        mempool.plan_model(program)
 
 
 def test_a_write_through_a_view_is_followed():
@@ -152,6 +155,40 @@ def test_a_copy_is_apart_from_its_original_if_either_is_written(copy, writes_cop
     for share, reorder in itertools.product(("views", "in-place"), (False, True)):
         plan = mempool.plan_model(program, share=share, reorder=reorder)
         torch.testing.assert_close(run_in_arena(program, plan, x)[0], 2 * x * (2 * x + 1))
+
+
+@pytest.mark.filterwarnings("ignore:the program writes")
+@pytest.mark.parametrize("share", ["none", "in-place"])
+def test_what_is_written_back_is_updated_where_it_lies(share):
+    def forward(self, x, position):
+        before = self.cache.clone().sum(0)
+        self.cache[position] = x.add_(1)
+        self.cache.mul_(2)
+        return (self.cache.view(-1, 8).sum(0) + before).cumsum(0), x[0].cumsum(0).sin()
+
+    inputs = (torch.ones(1, 8), torch.tensor([3]))
+    program = export(forward, *inputs, cache=torch.zeros(512, 8))
+    plan = mempool.plan_model(program, share=share, reorder=True, time_limit=0.1)
+    assert {"b_cache", "index_put", "mul"}.isdisjoint(plan.names)
+    assert plan.size < 1.1 * 512 * 8 * 4
+    with_x = {name for name in plan.names if plan.offset_of(name) == plan.offset_of("x")}
+    assert {"x", "add"} <= with_x and not any(name.startswith(("sum", "cum")) for name in with_x)
+    names = [node.name for node in plan.reordered_model().graph.nodes]
+    assert names.index("clone") < names.index("index_put")
+
+
+def test_what_weights_alone_make_is_counted():
+    def forward(self, x):
+        return x @ (torch.ones(64, 64).tril() * self.weight.view(64, 1))
+
+    plan = mempool.plan_model(export(forward, torch.ones(1, 64), weight=torch.ones(64)))
+    assert (plan.size, plan.left_out_bytes) == (2 * 64 * 4, 3 * 64 * 64 * 4)
+
+
+def test_operators_are_named_as_aten_does(program):
+    mempool.plan_model(program, share="in-place", in_place_ops=["Softmax"], time_limit=0)
+    with pytest.raises(ValueError, match="'rellu' is not an operator"):
+        mempool.plan_model(program, share="in-place", not_in_place=["rellu"])
 
 
 def test_a_loop_has_copies_of_what_it_carries():

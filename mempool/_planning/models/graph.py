@@ -1,5 +1,6 @@
 """A model as the planner sees it, whichever framework it came from. Weights are left out."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,8 +22,9 @@ class Node:
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
     view_of: str | None = None  # its first result holds the same bytes as this value
+    updates: str | None = None  # its first result is this value, changed where it lies
     operator: str = ""
-    is_elementwise: bool = False
+    works_in_place: bool = False  # over any operand that is alike
     # The operands with as many elements as its one result, and as wide.
     alike: Sequence[str] = ()
     overwritable: Sequence[str] = ()  # those of them that the runtime can compute over
@@ -41,6 +43,8 @@ class Graph:
     # How many nodes at each end only declare inputs and outputs, and must stay there.
     head: int = 0
     tail: int = 0
+    state: set[str] = field(default_factory=set)  # inputs that have their own memory
+    left_out_bytes: int = 0  # of what is computed from weights alone, in bodies too
 
     def all_nodes(self) -> Iterator[Node]:
         for node in self.nodes:
@@ -52,6 +56,7 @@ class Graph:
 class Model(NamedTuple):
     graph: Graph
     reordered: Callable[[Sequence[int]], Any]  # returns a copy, in the framework's own type
+    operators: Callable[[], Iterable[str]]  # the names that its framework knows
 
 
 class GivenSizes:
@@ -60,8 +65,8 @@ class GivenSizes:
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes
         self._unused = dict.fromkeys(sizes)
-        self._causes: list[str] = []
-        self._dependents: list[str] = []
+        self._first_lack = ""
+        self._lacks = 0
 
     def size_of(self, name: str, inferred: int | None, is_exact: bool) -> int | None:
         self._unused.pop(name, None)
@@ -72,23 +77,26 @@ class GivenSizes:
             raise ValueError(f"--size gives {name!r} {size:,} bytes, but it takes {inferred:,}")
         return size
 
-    def lacks(self, name: str, cause: str | None) -> None:
-        """With no cause, the value lacks a size because one of its operands lacks a shape."""
-        if cause is None:
-            self._dependents.append(repr(name))
-        else:
-            self._causes.append(f"{name!r}, {cause}")
+    def lacks(self, name: str, cause: str, open_axes: Iterable[str] = ()) -> None:
+        """Only the first is told, since the others mostly follow from it."""
+        self._lacks += 1
+        if self._lacks > 1:
+            return
+        cure = f"bound it with --size {shlex.quote(f'{name}=BYTES')}"
+        flags = " ".join(f"--dim {shlex.quote(f'{axis}=N')}" for axis in open_axes)
+        if flags:
+            cure = f"give its length with {flags}\n  or {cure}"
+        self._first_lack = f"the size is unknown of {name!r}, {cause}\n  {cure}"
 
     def check(self) -> None:
         if self._unused:
             names = ", ".join(map(repr, self._unused))
             raise ValueError(f"--size names {names}, but the model computes no such value")
-        lines = self._causes.copy()
-        if self._dependents:
-            lines.append(f"computed from values of unknown shape: {', '.join(self._dependents)}")
-        if lines:
-            heading = "the sizes of these values are unknown; bound them with --size NAME=BYTES"
-            raise ValueError("\n  ".join([heading, *lines]))
+        if self._lacks > 1:
+            rest = f"{self._lacks - 1:,} later values lack a size too, and may then get one"
+            raise ValueError(f"{self._first_lack}\n  {rest}")
+        if self._lacks:
+            raise ValueError(self._first_lack)
 
 
 def check_dims(dims: Iterable[str], symbolic: Iterable[str], missing: Iterable[str]) -> None:

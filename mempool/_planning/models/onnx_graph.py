@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto, defs
 
 from mempool._planning.models.graph import WIDEST_ELEMENT, GivenSizes, Graph, Model, Node, Value
 from mempool._planning.models.onnx_file import all_nodes, checked, stored_names, subgraphs
@@ -33,6 +33,12 @@ _ELEMENTWISE = {
 }
 # With more than two operands, these would overwrite one that they have yet to read.
 _ACCUMULATING = {"Max", "Mean", "Min", "Sum"}
+# ONNX Runtime's kernels for these read their operand after writing their result.
+_READ_AGAIN = {"BiasGelu", "FastGelu", "Gelu", "QuickGelu"}
+# These all but always narrow their elements.
+_NARROWING = {"IsInf", "IsNaN", "QuantizeLinear"}
+# `tests/planning/test_onnx_kernels.py` runs each of these in place.
+IN_PLACE_OPS = frozenset((_ELEMENTWISE | _ACCUMULATING) - _READ_AGAIN - _NARROWING)
 
 
 def read_onnx(model: ModelProto, dims: Mapping[str, int], given: GivenSizes) -> Model:
@@ -40,7 +46,11 @@ def read_onnx(model: ModelProto, dims: Mapping[str, int], given: GivenSizes) -> 
     taken = {value.name for value in model.graph.input} | stored_names(model.graph)
     taken.update(name for node in model.graph.node for name in node.output)
     graph = _Reader(infer_shapes(model, dims), given, taken, ChainMap(), ChainMap(), "").read()
-    return Model(graph, partial(_reordered, model))
+    return Model(graph, partial(_reordered, model), _operators)
+
+
+def _operators() -> list[str]:
+    return [*_ELEMENTWISE, *(schema.name for schema in defs.get_all_schemas())]
 
 
 def _reordered(model: ModelProto, order: Sequence[int]) -> ModelProto:
@@ -96,10 +106,20 @@ class _Reader:
             if is_pure and all(self.is_weight[name] for name in read):
                 self.is_weight.update(dict.fromkeys(node.output, True))
                 self.graph.nodes.append(Node(follows))
+                self.graph.left_out_bytes += self._computed_bytes(node)
             else:
                 self.graph.nodes.append(self._computing(index, node, read, follows))
         self.graph.inputs, self.graph.outputs = self._planned(inputs), self._planned(outputs)
         return self.graph
+
+    def _computed_bytes(self, node: NodeProto) -> int:
+        """Of a node that reads only weights. A constant is stored, and a view computes nothing."""
+        if node.op_type == "Constant" or not any(node.output):
+            return 0
+        kinds = [self.scope.types[name] for name in node.output if name]
+        if any(node.input) and self._is_view(node, node.op_type, kinds[0]):
+            return 0
+        return sum(((kind.elements or 0) * (kind.bits or 0) + 7) // 8 for kind in kinds)
 
     def _planned(self, names: Sequence[str]) -> list[str]:
         return [self.names[name] for name in names if name in self.names]
@@ -112,20 +132,19 @@ class _Reader:
         is_elementwise = len(results) == 1 and (
             operator in _ELEMENTWISE or (operator in _ACCUMULATING and len(operands) <= 2)
         )
-        cause = None
-        if index in self.scope.bodies or all(types[name].is_known for name in operands):
-            cause = f"made by {node.op_type}"
         for name in results:
-            most = self.scope.most_elements.get(name)
+            bounds = [self.scope.most_elements.get(name)]
             varied = [each for each in operands if types[each].elements != 1]
             if operands and (operator in _RESHAPES or operator == "Transpose"):
-                most = self._elements(operands[0])
+                bounds.append(self._elements(operands[0]))
             elif is_elementwise and len(set(varied)) == 1:
-                most = self._elements(varied[0])
-            self._add(name, most, cause, self.scope.failures.get(index, ""))
+                bounds.append(self._elements(varied[0]))
+            most = min((bound for bound in bounds if bound is not None), default=None)
+            self._add(name, most, f"made by {node.op_type}", self.scope.failures.get(index, ""))
 
         planned = Node(follows, self._planned(read), self._planned(results))
-        planned.operator, planned.is_elementwise = node.op_type, is_elementwise
+        planned.operator = node.op_type
+        planned.works_in_place = is_elementwise and operator in IN_PLACE_OPS
         if operands and results and results[0] in self.names:
             result = types[results[0]]
             if operands[0] in self.names and self._is_view(node, operator, result):
@@ -136,6 +155,7 @@ class _Reader:
                     [name for name in operands if (types[name].elements, types[name].bits) == alike]
                 )
         planned.bodies = self._bodies(index, results[0] if results else node.op_type)
+        self.graph.left_out_bytes += sum(body.left_out_bytes for body in planned.bodies)
         return planned
 
     def _is_view(self, node: NodeProto, operator: str, result: Type) -> bool:
@@ -174,7 +194,7 @@ class _Reader:
         count = self.scope.types[name].elements
         return self.most_elements.get(name) if count is None else count
 
-    def _add(self, name: str, most: int | None, cause: str | None, failure: str = "") -> None:
+    def _add(self, name: str, most: int | None, cause: str, failure: str = "") -> None:
         """Plan a value, which has `most` elements at most if its shape is open."""
         kind = self.scope.types[name]
         self.is_weight[name] = False
@@ -190,7 +210,9 @@ class _Reader:
             alignment = max(kind.bits // 8, 1) if kind.bits else WIDEST_ELEMENT
             self.graph.values[full_name] = Value(size, alignment)
         elif name in self.needed:  # An optional output that nothing reads need not be computed.
-            self.given.lacks(full_name, cause and f"{cause}: {_why(name, kind, failure)}")
+            lengths = enumerate(kind.shape or () if kind.bits and not failure else ())
+            open_axes = [f"{name}:{axis}" for axis, length in lengths if length is None]
+            self.given.lacks(full_name, f"{cause}: {_why(kind, failure)}", open_axes)
 
     def _unique(self, name: str) -> str:
         while name in self.taken:
@@ -199,14 +221,12 @@ class _Reader:
         return name
 
 
-def _why(name: str, kind: Type, failure: str) -> str:
+def _why(kind: Type, failure: str) -> str:
     if kind.container:
         return "it is not a dense tensor"
     if kind.element == TensorProto.STRING:
         return "it holds strings"
     if failure or kind.shape is None or kind.elements is not None:
         return failure or "its type or shape cannot be inferred"
-    axes = [axis for axis, length in enumerate(kind.shape) if length is None]
-    options = " ".join(f"--dim {name}:{axis}=N" for axis in axes)
     shape = ", ".join("?" if length is None else str(length) for length in kind.shape)
-    return f"its shape is ({shape}); to plan for one exact length, use {options}"
+    return f"its shape is ({shape})"

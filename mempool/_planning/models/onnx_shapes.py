@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from mempool._planning.models.graph import check_dims
+from mempool._planning.models.onnx_bounds import most_elements
 from mempool._planning.models.onnx_file import all_nodes, stored_names, subgraphs
 from mempool._planning.models.onnx_operators import (
     STANDARD_DOMAINS,
@@ -16,6 +17,7 @@ from mempool._planning.models.onnx_operators import (
     Outcome,
     small_constant,
 )
+from mempool._planning.models.onnx_rounding import as_the_runtime_reads, rounded_up, rounds
 from mempool._planning.models.onnx_types import Type
 
 
@@ -87,7 +89,7 @@ class _Inference:
             self._define(scope, sparse.values.name, Type(sparse.values.data_type, (*sparse.dims,)))
         declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         for index, node in enumerate(graph.node):
-            outcome = self._apply(scope, index, node)
+            outcome = self._apply(scope, index, node, declared)
             if outcome.failure:
                 scope.failures[index] = outcome.failure
             for place, name in enumerate(node.output):
@@ -98,6 +100,7 @@ class _Inference:
                 constant = outcome.constants[place] if place < len(outcome.constants) else None
                 if name:
                     self._define(scope, name, kind, constant)
+        scope.most_elements |= most_elements(graph, scope.types, scope.constants, self.operators)
         return scope
 
     def _declared(self, graph: GraphProto) -> list[Type]:
@@ -109,7 +112,9 @@ class _Inference:
             kind = kind.filled_from(Type(shape=given))
         scope.types[name], scope.constants[name] = kind, value
 
-    def _apply(self, scope: Scope, index: int, node: NodeProto) -> Outcome:
+    def _apply(
+        self, scope: Scope, index: int, node: NodeProto, declared: Mapping[str, TypeProto]
+    ) -> Outcome:
         types = [scope.types[name] if name else Type() for name in node.input]
         operator = node.op_type if node.domain in STANDARD_DOMAINS else ""
         if operator == "Constant" and node.attribute and node.attribute[0].HasField("t"):
@@ -118,7 +123,12 @@ class _Inference:
             kind = Type(tensor.data_type, tuple(tensor.dims))
             return Outcome([kind], [] if constant is None else [constant])
         if not (bodies := dict(subgraphs(node))):
-            return self.operators.apply(node, types, [scope.constants.get(n) for n in node.input])
+            constants = as_the_runtime_reads(node, [scope.constants.get(n) for n in node.input])
+            outcome = self.operators.apply(node, types, constants)
+            if not rounds(node):
+                return outcome
+            stated = Type.of(declared.get(node.output[0], TypeProto()), self.dims)
+            return rounded_up(node, types, constants, outcome, stated)
 
         inner = scope.bodies[index] = {}
         fits = "body" in bodies and len(bodies["body"].input) == len(types)

@@ -28,7 +28,8 @@ def find_order(
     owners = view_owners(graph, sharing)
     sizes: dict[str, int] = {}
     for name, owner in owners.items():
-        sizes[owner] = max(sizes.get(owner, 0), graph.values[name].size)
+        size = 0 if owner in graph.state else graph.values[name].size
+        sizes[owner] = max(sizes.get(owner, 0), size)
     buffers = {owner: number for number, owner in enumerate(sizes)}
     all_sizes = list(sizes.values())
 

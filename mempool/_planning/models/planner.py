@@ -13,7 +13,7 @@ from mempool._planning.models.graph import Graph
 from mempool._planning.models.layout import Layout, lay_out, lay_out_bodies, room_for
 from mempool._planning.models.ordering import find_order
 from mempool._planning.models.sharing import Sharing, allow_in_place
-from mempool._planning.models.sources import read_model
+from mempool._planning.models.sources import is_tflite, read_model, read_tflite
 from mempool._planning.planner import CapacityError, MemoryAffinity, Plan, check_search, plan_table
 from mempool._sizes import parse_size
 
@@ -29,7 +29,8 @@ class ModelPlan(Plan):
 
     `savings` are the bytes that each step took off the plan, and `peak` the values that are live
     at its fullest. The bounds and `optimal` hold for this order. `order_optimal` says whether it
-    is proved that no order has a lower peak, and is None if none was sought.
+    is proved that no order has a lower peak, and is None if none was sought. `left_out_bytes`
+    is the total of what is computed at run time, yet has no place in the plan.
     """
 
     names: list[str] = field(repr=False)
@@ -38,9 +39,11 @@ class ModelPlan(Plan):
     order_optimal: bool | None
     savings: dict[str, int]
     peak: dict[str, int] = field(repr=False)
+    left_out_bytes: int
     _rows: dict[str, int] = field(repr=False, compare=False)
     _layout: Layout = field(repr=False, compare=False)
     _reordered: Callable[[Sequence[int]], Any] = field(repr=False, compare=False)
+    _tflite: bytes | None = field(repr=False, compare=False)
 
     def offset_of(self, name: str) -> int:
         return self.offsets[self._row_of(name)]
@@ -51,6 +54,12 @@ class ModelPlan(Plan):
     def reordered_model(self) -> Any:
         """Return a copy of the model, as a ModelProto or ExportedProgram, that runs in `order`."""
         return self._reordered(self.order)
+
+    def to_tflite(self) -> bytes:
+        """Return the .tflite file that was planned, with this plan in its metadata."""
+        if self._tflite is None:
+            raise ValueError("only a model that came from a .tflite file can be saved as one")
+        return self._tflite
 
     def _row_of(self, name: str) -> int:
         if name not in self._rows:
@@ -64,11 +73,12 @@ class ModelPlan(Plan):
 def plan_model(
     model: object,
     dims: Mapping[str, int] | None = None,
-    share: str = "none",
+    share: str | None = None,
     reorder: bool = False,
     sizes: Mapping[str, int | str] | None = None,
     *,
     in_place_ops: Iterable[str] = (),
+    not_in_place: Iterable[str] = (),
     affinity: MemoryAffinity | str = "offset",
     capacity: int | str | None = None,
     time_limit: float = 1.0,
@@ -77,19 +87,23 @@ def plan_model(
     seed: int = 0,
     progress: Callable[[int, int], object] | None = None,
 ) -> ModelPlan:
-    """Plan the values of an `onnx.ModelProto`, an `ExportedProgram`, or a .onnx or .pt2 file.
+    """Plan an `onnx.ModelProto`, an `ExportedProgram`, or a .onnx, .pt2 or .tflite file.
 
     `dims` fixes symbolic dimensions, and `sizes` bounds values whose size depends on data.
     `share` is "none", "views" or "in-place". With that or `reorder`, the plan suits only a
-    runtime that does the same. `in_place_ops` names operators, such as "Softmax", that it runs in
-    place besides the elementwise ones. The other arguments are those of `plan`. Reading
-    the model counts towards the time limit, but leaves the search at least a quarter of it.
+    runtime that does the same, so the default is "none", but "in-place" for TensorFlow Lite
+    Micro. `in_place_ops` names operators, such as "Softmax", that the runtime runs in place
+    besides the listed ones, and `not_in_place` takes some off the list. The other arguments are
+    those of `plan`. Reading the model counts towards the time limit, but leaves the search at
+    least a quarter of it.
     """
+    if share is None:
+        share = "in-place" if is_tflite(model) else "none"
     levels = {level.label: level for level in Sharing}
     if (sharing := levels.get(str(share).lower().replace("_", "-"))) is None:
         raise ValueError(f"share must be 'none', 'views' or 'in-place', not {share!r}")
-    operators = [in_place_ops] if isinstance(in_place_ops, str) else list(in_place_ops)
-    if operators and sharing is not Sharing.IN_PLACE:
+    added, removed = ([x] if isinstance(x, str) else [*x] for x in (in_place_ops, not_in_place))
+    if added and sharing is not Sharing.IN_PLACE:
         raise ValueError("operators can work in place only with --share in-place")
     search = _Search(
         MemoryAffinity(affinity),
@@ -102,17 +116,34 @@ def plan_model(
     )
     check_search(time_limit, threads, seed)
     started = time.perf_counter()
-    graph, reordered = read_model(
-        model,
-        {name: _as_length(name, length) for name, length in (dims or {}).items()},
-        {name: parse_size(size, f"the size of {name!r}") for name, size in (sizes or {}).items()},
-    )
-    allow_in_place(graph, operators)
+    micro = None
+    if is_tflite(model):
+        is_unfit = (
+            search.alignment not in (1, 2, 4, 8, 16) or search.affinity is MemoryAffinity.BLOB
+        )
+        if dims or sizes or reorder or is_unfit:
+            raise ValueError(
+                "a .tflite model keeps its shapes and order, and takes offsets aligned to 16: "
+                "--dim, --size, --reorder, --alignment and --affinity do not apply"
+            )
+        micro = read_tflite(model)
+        read = micro.model
+    else:
+        read = read_model(
+            model,
+            {name: _as_length(name, length) for name, length in (dims or {}).items()},
+            {name: parse_size(n, f"the size of {name!r}") for name, n in (sizes or {}).items()},
+        )
+    allow_in_place(read, added, removed)
     reading = time.perf_counter() - started
     search = replace(
         search, time_limit=max(time_limit - _READING_AND_RESULT * reading, time_limit / 4)
     )
-    layout, savings, order_optimal = search.run(graph, sharing, reorder)
+    layout, savings, order_optimal = search.run(read.graph, sharing, reorder)
+    tflite = None
+    if micro is not None:
+        layout, saved, tflite = micro.settle(layout)
+        savings = {"offline plan": saved}
 
     places = list(layout.places())
     packed = {entry.name: getattr(layout.plan, entry.name) for entry in fields(Plan)}
@@ -128,9 +159,11 @@ def plan_model(
         order_optimal=order_optimal,
         savings=savings,
         peak=layout.peak(),
+        left_out_bytes=read.graph.left_out_bytes,
         _rows={place.name: row for row, place in enumerate(places)},
         _layout=layout,
-        _reordered=reordered,
+        _reordered=read.reordered,
+        _tflite=tflite,
     )
     if search.capacity is not None and plan.size > search.capacity:
         raise CapacityError(search.capacity, plan)

@@ -2,10 +2,12 @@
 
 import enum
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
-from mempool._planning.models.graph import Graph
+from mempool._planning.models.graph import Graph, Model
 
 
 class Sharing(enum.IntEnum):
@@ -25,23 +27,45 @@ class Buffer:
     alignment: int
 
 
-def allow_in_place(graph: Graph, operators: Iterable[str]) -> None:
-    """Let elementwise nodes, and those of the named operators, overwrite an operand."""
-    named = {name.lower().strip("_") for name in operators}
-    for node in graph.all_nodes():
-        if node.is_elementwise:
+def operators_named(names: Iterable[str], known: Iterable[str], kind: str) -> set[str]:
+    """Those of `known` that the user means, whatever the letter case and outer underscores."""
+    spellings = defaultdict(list)
+    for operator in sorted(known):
+        spellings[operator.lower().strip("_")].append(operator)
+    meant = set()
+    for name in [names] if isinstance(names, str) else names:
+        key = str(name).lower().strip("_ ")
+        if not key or key not in spellings:
+            nearest = get_close_matches(key, spellings, 1)
+            guess = "".join(f"; the nearest is {spellings[each][0]!r}" for each in nearest)
+            raise ValueError(f"{name!r} is not {kind}{guess}")
+        meant.update(spellings[key])
+    return meant
+
+
+def allow_in_place(model: Model, added: Sequence[str], removed: Sequence[str]) -> None:
+    """Let the nodes that are known to work in place overwrite an operand, and those named."""
+    nodes = list(model.graph.all_nodes())
+    known = {*model.operators(), *(node.operator for node in nodes)} if added or removed else ()
+    kind = "an operator of this model or its format"
+    allowed, refused = operators_named(added, known, kind), operators_named(removed, known, kind)
+    for node in nodes:
+        if node.operator in refused:
+            continue
+        if node.works_in_place:
             node.overwritable = node.alike
-        elif node.operator.lower().strip("_") in named:
+        elif node.operator in allowed:
             node.overwritable = [name for name in node.alike if name == node.reads[0]]
 
 
 def view_owners(graph: Graph, sharing: Sharing) -> dict[str, str]:
     """Map each value to the one whose bytes it shows, which is often itself."""
     owners = {name: name for name in graph.values}
-    if sharing >= Sharing.VIEWS:
-        for node in graph.nodes:
-            if node.view_of is not None:
-                owners[node.writes[0]] = owners[node.view_of]
+    for node in graph.nodes:
+        if node.updates is not None:
+            owners[node.writes[0]] = owners[node.updates]
+        elif node.view_of is not None and sharing >= Sharing.VIEWS:
+            owners[node.writes[0]] = owners[node.view_of]
     return owners
 
 
@@ -64,9 +88,14 @@ def buffers_of(graph: Graph, order: Sequence[int], sharing: Sharing) -> list[Buf
     buffers: dict[str, Buffer] = {}
     for name, (lower, upper) in lifetimes_of(graph, order).items():
         _join(buffers, owners[name], Buffer([name], lower, upper, *graph.values[name]))
-    if sharing < Sharing.IN_PLACE:
-        return list(buffers.values())
+    if sharing is Sharing.IN_PLACE:
+        _join_in_place(graph, order, owners, buffers)
+    return [buffer for owner, buffer in buffers.items() if owner not in graph.state]
 
+
+def _join_in_place(
+    graph: Graph, order: Sequence[int], owners: dict[str, str], buffers: dict[str, Buffer]
+) -> None:
     kept = {owners[name] for name in graph.outputs}
     hosts: dict[str, str] = {}
     for step, index in enumerate(order):
@@ -79,7 +108,6 @@ def buffers_of(graph: Graph, order: Sequence[int], sharing: Sharing) -> list[Buf
                 hosts[result] = host
                 _join(buffers, host, buffers.pop(result))
                 break
-    return list(buffers.values())
 
 
 def _join(buffers: dict[str, Buffer], owner: str, part: Buffer) -> None:

@@ -5,12 +5,28 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mempool._extras import needs_extra
 from mempool._planning.models.graph import GivenSizes, Model
 
-SUFFIXES = (".onnx", ".pt2")
+if TYPE_CHECKING:
+    from mempool._planning.runtimes.tflite_arena import MicroModel
+
+SUFFIXES = (".onnx", ".pt2", ".tflite")
+
+
+def is_tflite(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".tflite"
+
+
+def read_tflite(source: Any) -> "MicroModel":
+    with needs_extra("tflite"):
+        from mempool._planning.runtimes.tflite_arena import MicroModel
+    try:
+        return MicroModel(Path(source))
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(source)}: {error}") from None
 
 
 def read_model(source: object, dims: Mapping[str, int], sizes: Mapping[str, int]) -> Model:

@@ -10,12 +10,13 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind
 
 from mempool._planning.models.graph import GivenSizes, Graph, Model, Node, Value, check_dims
 from mempool._planning.models.torch_operators import (
@@ -25,6 +26,10 @@ from mempool._planning.models.torch_operators import (
     keeps_bytes,
     mutation_order,
 )
+from mempool._planning.models.torch_updates import written_back
+
+# Their first length is at most the count of their operands' elements.
+_SELECTIONS = {"_unique2", "argwhere", "masked_select", "nonzero", "unique_consecutive"}
 
 
 def read_program(program: ExportedProgram, dims: Mapping[str, int], given: GivenSizes) -> Model:
@@ -36,15 +41,42 @@ def read_program(program: ExportedProgram, dims: Mapping[str, int], given: Given
         )
         program = program.run_decompositions({})
     signature = program.graph_signature
-    updated = {s.target for s in signature.output_specs if s.kind == OutputKind.BUFFER_MUTATION}
     inputs = {spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT}
-    state = {spec.arg.name for spec in signature.input_specs if spec.target in updated}
+    updates = written_back(program)
     placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
-    weights = {node for node in placeholders if node.name not in inputs | state}
-    planned = [node for node in placeholders if node.name in inputs]
+    planned = [node for node in placeholders if node.name in inputs or node in updates]
     lengths = _lengths(program, planned, dims)
-    graph = _Reader(program.graph_module, lengths, given, "").read(planned, weights)
-    return Model(graph, partial(_reordered, program))
+    bounds = {
+        symbol: int(limits.upper)
+        for symbol, limits in program.range_constraints.items()
+        if limits.upper.is_Integer and limits.upper < 2**62
+    }
+    reader = _Reader(program.graph_module, lengths, bounds, given, "")
+    graph = reader.read(planned, {*placeholders} - {*planned})
+    graph.state = {node.name for node in updates if node.name not in inputs}
+    _write_back(graph, list(program.graph.nodes), updates)
+    return Model(graph, partial(_reordered, program), _operators)
+
+
+def _operators() -> list[str]:
+    names = (name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names())
+    return [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
+
+
+def _write_back(graph: Graph, nodes: list[fx.Node], updates: dict[fx.Node, list[fx.Node]]) -> None:
+    """What is written keeps its place to the end, and its updates happen there."""
+    indices = {node: index for index, node in enumerate(nodes)}
+    for target, chain in updates.items():
+        graph.outputs.append(target.name)
+        # A view of an old value would see the new one, so it is a copy.
+        for old in [target, *chain[:-1]]:
+            for reader in old.users:
+                graph.nodes[indices[reader]].view_of = None
+        for old, new in zip([target, *chain], chain, strict=False):
+            update = graph.nodes[indices[new]]
+            update.updates, update.alike = old.name, ()
+            update.follows = {*update.follows, *map(indices.__getitem__, old.users)}
+            update.follows.remove(indices[new])
 
 
 def _reordered(program: ExportedProgram, order: Sequence[int]) -> ExportedProgram:
@@ -104,6 +136,7 @@ def _lengths(
 class _Reader:
     module: fx.GraphModule
     lengths: Mapping[Any, int]
+    bounds: dict[Any, Any]  # on terms of symbols that depend on data
     given: GivenSizes
     path: str  # empty for the main graph
 
@@ -115,7 +148,6 @@ class _Reader:
         self.weights = weights
         self.names: dict[fx.Node, list[str]] = {}  # of the planned values that a node stands for
         self.items: dict[fx.Node, dict[object, str]] = {}
-        self.bounds: dict[Any, Any] = {}  # on terms of symbols that depend on data
         self.shapes: dict[str, tuple[Any, ...]] = {}
         for node in inputs:
             self.names[node] = self._add(node.name, node.meta.get("val"), "an input")
@@ -136,6 +168,7 @@ class _Reader:
                 continue
             elif not effect and node not in after and weights.issuperset(operands):
                 weights.add(node)
+                self.graph.left_out_bytes += self._computed_bytes(node)
             elif node.target is operator.getitem:
                 self._pick(node, planned)
             else:
@@ -143,6 +176,20 @@ class _Reader:
                 if node in after:  # A clone is not its original if either is written to.
                     planned.view_of = None
         return self.graph
+
+    def _computed_bytes(self, node: fx.Node) -> int:
+        """Of a node that reads only weights. An item or a view computes nothing."""
+        result = node.meta.get("val")
+        if node.op != "call_function" or node.target is operator.getitem:
+            return 0
+        first = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+        if isinstance(first, torch.Tensor) and isinstance(result, torch.Tensor):
+            shapes = [list(map(self._expression, each.shape)) for each in (first, result)]
+            if keeps_bytes(node, *shapes):
+                return 0
+        items = result if isinstance(result, tuple | list) else [result]
+        tensors = [item for item in items if isinstance(item, torch.Tensor)]
+        return sum((self._most_elements(each) or 0) * each.element_size() for each in tensors)
 
     def _pick(self, node: fx.Node, planned: Node) -> None:
         """An item of a tuple was written by the node that made the tuple."""
@@ -162,15 +209,17 @@ class _Reader:
         if "val" not in node.meta and node.users:
             raise ValueError(f"the program does not record what {node.name!r} returns")
         result = node.meta.get("val")
-        is_open = any(None in self.shapes[name] for name in planned.reads)
-        cause = None if is_open else f"made by {node.target}"
+        cause = f"made by {node.target}"
         results = {node.name: result}
         if isinstance(result, tuple | list):
             results = {self._item_name(node, place): item for place, item in enumerate(result)}
+        if aten_name(node) in _SELECTIONS:
+            self._bound_selection(node, next(iter(results.values())))
         self.names[node] = planned.writes = [
             full for name, item in results.items() for full in self._add(name, item, cause)
         ]
         planned.bodies = list(self._bodies(node))
+        self.graph.left_out_bytes += sum(body.left_out_bytes for body in planned.bodies)
         first = node.args[0] if node.args else None
         if not planned.writes:
             return
@@ -182,13 +231,22 @@ class _Reader:
             self.graph.values[name].size for name in planned.writes[1:]
         ):
             alike = (math.prod(shape), self.graph.values[planned.writes[0]].alignment)
-            planned.operator, planned.is_elementwise = aten_name(node), is_elementwise(node)
+            planned.operator, planned.works_in_place = aten_name(node), is_elementwise(node)
             planned.alike = [
                 name
                 for name in planned.reads
                 if None not in self.shapes[name]
                 and (math.prod(self.shapes[name]), self.graph.values[name].alignment) == alike
             ]
+
+    def _bound_selection(self, node: fx.Node, result: Any) -> None:
+        # A mask and what it picks from are broadcast together.
+        shapes = [each.meta["val"].shape for each in node.all_input_nodes]
+        axes = zip_longest(*(map(self._expression, shape[::-1]) for shape in shapes), fillvalue=1)
+        most = self._bound(math.prod(next((n for n in axis if n != 1), 1) for axis in axes))
+        for length in map(self._expression, result.shape[:1]):
+            if most is not None and not isinstance(length, int):
+                self.bounds[length] = min(most, self.bounds.get(length, most))
 
     def _bodies(self, node: fx.Node) -> Iterator[Graph]:
         """A body uses its last operands where they lie. A loop copies in those before them."""
@@ -211,12 +269,13 @@ class _Reader:
                 if isinstance(outer, fx.Node) and outer in self.weights
             }
             path = f"{self.path}{node.name}/"
-            reader = _Reader(module, self.lengths, self.given, f"{path}{attribute.target}/")
+            inner_path = f"{path}{attribute.target}/"
+            reader = _Reader(module, self.lengths, dict(self.bounds), self.given, inner_path)
             body = reader.read(inputs[:copied], weights)
             body.name = f"{path}bodies"
             yield body
 
-    def _add(self, name: str, example: object, cause: str | None) -> list[str]:
+    def _add(self, name: str, example: object, cause: str) -> list[str]:
         """Return the value's name in the plan, if it is a tensor."""
         if not isinstance(example, torch.Tensor):
             return []
@@ -225,21 +284,29 @@ class _Reader:
         shape = self.shapes[name] = tuple(n if isinstance(n, int) else None for n in lengths)
         is_exact = None not in shape and example.layout == torch.strided
         count: Any = math.prod(lengths)
-        most = count if is_exact else self._most_elements(count)
+        most = self._most_elements(example)
         inferred = None if most is None else most * example.element_size()
         size = self.given.size_of(name, inferred, is_exact)
         if size and None in shape and example.layout == torch.strided and count != 0:
             factor, term = count.as_coeff_Mul()
-            self.bounds.setdefault(term, size // example.element_size() / factor)
+            bound = size // example.element_size() / factor
+            self.bounds[term] = min(bound, self.bounds.get(term, bound))
         if size is None:
-            self.given.lacks(name, cause and f"{cause}: its shape is {tuple(example.shape)}")
+            self.given.lacks(name, f"{cause}: its shape is {tuple(example.shape)}")
         self.graph.values[name] = Value(size or 0, example.element_size())
         return [name]
 
-    def _most_elements(self, count: Any) -> int | None:
+    def _most_elements(self, example: Any) -> int | None:
+        if example.layout != torch.strided:
+            return None
+        return self._bound(math.prod(map(self._expression, example.shape)))
+
+    def _bound(self, count: Any) -> int | None:
         """A bound on one value also bounds those whose count is a fixed multiple of its own."""
-        factor, term = (0, None) if isinstance(count, int) else count.as_coeff_Mul()
-        return int(factor * self.bounds[term]) if term in self.bounds else None
+        if isinstance(count, int) or not count.free_symbols:
+            return int(count)
+        factor, term = count.as_coeff_Mul()
+        return int(factor * self.bounds[term]) if factor > 0 and term in self.bounds else None
 
     def _expression(self, length: int | torch.SymInt) -> Any:
         if isinstance(length, int):
