@@ -1,4 +1,4 @@
-"""Real architectures for `planner_models.py`. Those built here have seeded, untrained weights."""
+"""Real architectures for the planner's races. Those built here have seeded, untrained weights."""
 
 import itertools
 
@@ -35,7 +35,7 @@ class UNet(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         skips = []
         for block in self.down:
-            x = block(nn.functional.max_pool2d(x, 2) if skips else x)
+            x = block(nn.functional.max_pool2d(x, 2, 2) if skips else x)
             skips.append(x)
         for up, merge, skip in zip(self.up, self.merge, skips[-2::-1], strict=True):
             x = merge(torch.cat([skip, up(x)], 1))
@@ -70,11 +70,16 @@ def on_image(model: nn.Module) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
     return FirstOutput(model), (torch.randn(1, 3, 224, 224),)
 
 
+def on_text(model: nn.Module) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
+    return FirstOutput(model), (torch.randint(1000, 30000, (1, 64)),)
+
+
 def whisper_encoder() -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
     return FirstOutput(hub.WhisperModel(hub.WhisperConfig()).encoder), (torch.randn(1, 80, 3000),)
 
 
 SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
+B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
 
 # Each returns a module and its inputs.
 BUILT = {
@@ -88,9 +93,25 @@ BUILT = {
         CachedDecoder(6),
         (torch.tensor([[7]]), *(torch.randn(1, 3, 512, 64) for _ in range(12))),
     ),
+    "gpt-2": lambda: on_text(hub.GPT2Model(hub.GPT2Config(use_cache=False))),
+    "bert-small": lambda: on_text(hub.BertModel(hub.BertConfig(num_hidden_layers=6, **SMALL))),
+    "efficientnet-b0": lambda: on_image(hub.EfficientNetModel(hub.EfficientNetConfig(**B0))),
 }
 # ONNX files on the Hugging Face hub, run on 8 sentences of 128 tokens.
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
 }
+
+
+def exported(name: str) -> torch.export.ExportedProgram:
+    torch.manual_seed(0)
+    module, inputs = BUILT[name]()
+    with torch.no_grad():
+        # Untrained batch norms would let a deep network's activations fade to zero.
+        for layer in module.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = 1.0
+                nn.init.ones_(layer.weight)
+        module.train()(*inputs)
+        return torch.export.export(module.eval(), inputs)
