@@ -1,12 +1,12 @@
-"""Plans real models, runs each out of its arena, and races the arena's size against peers'.
+"""Plans real ONNX models, and checks each plan by running it node by node out of its arena.
 
     python bench/planner_models.py [NAME...]
 
-Needs PyTorch and transformers. ExecuTorch's planner joins the race if it is installed.
+Needs PyTorch and transformers. ONNX Runtime gives the kernels and the expected outputs, but cannot
+take a plan itself: `planner_executorch.py` and `planner_tflite.py` race runtimes that can.
 """
 
 import argparse
-import importlib.util
 import logging
 import statistics
 import sys
@@ -17,30 +17,15 @@ import numpy as np
 import onnx
 import torch
 from huggingface_hub import hf_hub_download
-from planner_architectures import BUILT, PUBLISHED
+from planner_architectures import BUILT, PUBLISHED, exported
 
 import mempool
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "planning"))
 from onnx_arena import ArenaRuntime, session_for
 
-ALIGNMENT = 16  # that of both peers
-SEARCH = {"alignment": ALIGNMENT, "time_limit": 2}
+SEARCH = {"alignment": 16, "time_limit": 2}
 SMALLEST = {"share": "in-place", "reorder": True, **SEARCH}
-
-
-def greedy_by_size(plan: mempool.ModelPlan) -> int:
-    """TensorFlow Lite Micro's rule: largest first, each in the lowest gap that holds it."""
-    placed: list[tuple[int, int, int, int]] = []
-    for buffer in sorted(plan._layout.buffers, key=lambda buffer: -buffer.size):
-        size, offset = -(-buffer.size // ALIGNMENT) * ALIGNMENT, 0
-        for begin, end, lower, upper in sorted(placed):
-            if lower < buffer.upper and buffer.lower < upper:
-                if begin - offset >= size:
-                    break
-                offset = max(offset, end)
-        placed.append((offset, offset + size, buffer.lower, buffer.upper))
-    return max(end for _, end, _, _ in placed)
 
 
 def race_onnx(model: onnx.ModelProto, feeds: dict, dims: dict[str, int]) -> dict[str, int]:
@@ -52,27 +37,7 @@ def race_onnx(model: onnx.ModelProto, feeds: dict, dims: dict[str, int]) -> dict
         for found, wanted in zip(runtime.run(plan, feeds, *how), expected, strict=True):
             assert np.isfinite(wanted).all() and wanted.any(), "this output would prove nothing"
             np.testing.assert_array_equal(found, wanted)
-    return {
-        "greedy": greedy_by_size(plain),
-        "default": plain.size,
-        "smallest": smallest.size,
-        "softmax too": softmax.size,
-    }
-
-
-def race_executorch(program: torch.export.ExportedProgram) -> dict[str, int]:
-    """Both planners get the same graph: ExecuTorch's own, with its constants folded."""
-    from executorch.exir import EdgeCompileConfig, to_edge
-    from executorch.exir.passes.constant_prop_pass import constant_prop_pass
-
-    edge = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
-    lowered = constant_prop_pass(edge.exported_program(), custom_skip_targets=set())
-    sizes = {
-        "edge views": mempool.plan_model(lowered, share="views", **SEARCH).size,
-        "edge smallest": mempool.plan_model(lowered, **SMALLEST).size,
-    }
-    (theirs,) = edge.to_executorch().executorch_program.execution_plan
-    return {"executorch": sum(theirs.non_const_buffer_sizes), **sizes}
+    return {"default": plain.size, "smallest": smallest.size, "softmax too": softmax.size}
 
 
 def race(name: str) -> dict[str, int]:
@@ -85,19 +50,11 @@ def race(name: str) -> dict[str, int]:
         }
         model = onnx.load(hf_hub_download(*PUBLISHED[name]))
         return race_onnx(model, feeds, {"batch_size": 8, "sequence_length": 128})
-    torch.manual_seed(0)
-    module, inputs = BUILT[name]()
-    with torch.no_grad():
-        # Untrained batch norms would let a deep network's activations fade to zero.
-        for layer in module.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1.0
-        module.train()(*inputs)
-        program = torch.export.export(module.eval(), inputs)
+    program = exported(name)
+    inputs, _ = program.example_inputs
     model = torch.onnx.export(program, verbose=False).model_proto
     feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, inputs, strict=True)}
-    sizes = race_onnx(model, feeds, {})
-    return sizes | race_executorch(program) if importlib.util.find_spec("executorch") else sizes
+    return race_onnx(model, feeds, {})
 
 
 def main() -> None:
@@ -106,30 +63,16 @@ def main() -> None:
     names = parser.parse_args().names or [*BUILT, *PUBLISHED]
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    columns = (
-        "greedy",
-        "default",
-        "smallest",
-        "softmax too",
-        "executorch",
-        "edge views",
-        "edge smallest",
-    )
+    columns = ("default", "smallest", "softmax too")
     print(f"{'bytes':18}" + "".join(f"{column:>15}" for column in columns))
     rows = []
     for name in names:
         rows.append(sizes := race(name))
-        cells = (f"{sizes[column]:15,}" for column in columns if column in sizes)
+        cells = (f"{sizes[column]:15,}" for column in columns)
         print(f"{name:18}" + "".join(cells), flush=True)
-    for ours, theirs in (
-        ("smallest", "default"),
-        ("softmax too", "default"),
-        ("smallest", "greedy"),
-        ("edge smallest", "executorch"),
-    ):
-        if ratios := [sizes[ours] / sizes[theirs] for sizes in rows if ours in sizes]:
-            mean = statistics.geometric_mean(ratios)
-            print(f"{ours} / {theirs}: geometric mean {mean:.3f}, worst {max(ratios):.3f}")
+    for column in columns[1:]:
+        mean = statistics.geometric_mean(sizes[column] / sizes["default"] for sizes in rows)
+        print(f"{column} / default: geometric mean {mean:.3f}")
 
 
 if __name__ == "__main__":
