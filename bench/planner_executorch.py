@@ -51,13 +51,14 @@ def race(program: torch.export.ExportedProgram, options: argparse.Namespace) -> 
     )
     if options.fold:
         constant_prop_pass(edge.exported_program(), custom_skip_targets=set())
-    sizes, outputs = {}, []
+    sizes, outputs, ran = {}, [], set()
     for label, make_pass in PASSES.items():
         config = ExecutorchBackendConfig(memory_planning_pass=make_pass())
         lowered = copy.deepcopy(edge).to_executorch(config)
         (method,) = lowered.executorch_program.execution_plan
         sizes[label] = sum(method.non_const_buffer_sizes)
-        if not options.sizes_only:
+        if not options.sizes_only and lowered.buffer not in ran:
+            ran.add(lowered.buffer)
             loaded = Runtime.get().load_program(lowered.buffer)
             outputs.append([each.clone() for each in loaded.load_method("forward").execute(inputs)])
             assert all(x.isfinite().all() and x.any() for x in outputs[0]), "this proves nothing"

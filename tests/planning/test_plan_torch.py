@@ -163,13 +163,13 @@ def test_what_is_written_back_is_updated_where_it_lies(share):
     def forward(self, x, position):
         before = self.cache.clone().sum(0)
         self.cache[position] = x.add_(1)
-        self.cache.mul_(2)
+        self.cache.mul_(2).index_copy_(0, position + 1, x)
         return (self.cache.view(-1, 8).sum(0) + before).cumsum(0), x[0].cumsum(0).sin()
 
     inputs = (torch.ones(1, 8), torch.tensor([3]))
     program = export(forward, *inputs, cache=torch.zeros(512, 8))
     plan = mempool.plan_model(program, share=share, reorder=True, time_limit=0.1)
-    assert {"b_cache", "index_put", "mul"}.isdisjoint(plan.names)
+    assert {"b_cache", "index_put", "mul", "index_copy"}.isdisjoint(plan.names)
     assert plan.size < 1.1 * 512 * 8 * 4
     with_x = {name for name in plan.names if plan.offset_of(name) == plan.offset_of("x")}
     assert {"x", "add"} <= with_x and not any(name.startswith(("sum", "cum")) for name in with_x)

@@ -59,7 +59,7 @@ def most_elements(
             None if name in varying and place not in growing else constant
             for place, (name, constant) in enumerate(zip(node.input, constants, strict=True))
         ]
-        if operator == "Slice" and node.input[0] in longest and _may_shrink(constants):
+        if operator == "Slice" and _may_shrink(constants) and node.input[0] in longest:
             constants = [None] * len(constants)
         outcome = operators.apply(node, operands, constants)
         selected = _selected(operator, node, operands, constants)
@@ -73,7 +73,8 @@ def most_elements(
             if kind.is_known and not exact_types[name].is_known:
                 longest[name] = kind
             known = exact_constants.get(name)
-            if place < len(outcome.constants) and (known is None or is_open(known)):
+            is_new = exact_types[name].is_known and (known is None or is_open(known))
+            if is_new and place < len(outcome.constants):
                 numbers[name] = outcome.constants[place]
                 if is_bound and not is_settled:
                     varying.add(name)

@@ -26,7 +26,8 @@ _ELEMENTWISE = {
 def aten_name(node: fx.Node) -> str:
     """An ATen operator's name, the same for its in-place and copying forms."""
     space, _, name = getattr(getattr(node.target, "_schema", None), "name", "").partition("::")
-    return str(name.removesuffix("_").removesuffix("_copy")) if space == "aten" else ""
+    name = name.removesuffix("_") if space == "aten" else ""
+    return str(name if name == "index_copy" else name.removesuffix("_copy"))
 
 
 def _arguments(node: fx.Node) -> Iterator[tuple[Any, Any]]:

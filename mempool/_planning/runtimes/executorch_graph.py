@@ -5,7 +5,7 @@ loops are written out in line, as the runtime's instructions are.
 """
 
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -42,6 +42,7 @@ class Method:
         self._in_place = in_place
         self._held: dict[fx.Node, list[str]] = {}  # the values that a node's results may lie in
         self._results: dict[fx.Node, list[list[str]]] = {}  # of control flow, one by one
+        self._aliased: dict[fx.Node, list[str]] = defaultdict(list)  # those that it wrote to
         self._indices: dict[fx.Node, int] = {}
         self._written: set[str] = set()
         self._barrier = 0
@@ -121,6 +122,9 @@ class Method:
         elif node.op != "output":
             writes = self._values(specs)
             aliased = [name for each in mutated for name in self._held[each]]
+            if node.target is operator.getitem:
+                aliased = self._aliased[operands[0]]
+            self._aliased[node] = aliased
             self._held[node] = list(dict.fromkeys([*writes, *aliased]))
         if node.target is operator.getitem:
             reads = []  # The other items need not live until this one is picked.
