@@ -30,6 +30,12 @@ GROUPS = {
         "pools": "gpu/cuda_pools.py",
         "programs": "gpu/cuda_programs.py",
     },
+    "plans": {
+        "packing": "plans/planner.py",
+        "models": "plans/planner_models.py",
+        "executorch": "plans/planner_executorch.py",
+        "tflite": "plans/planner_tflite.py",
+    },
     "features": {
         "planned": "features/planned.py",
         "planned-memory": "features/planned_footprint.py",

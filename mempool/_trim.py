@@ -11,7 +11,8 @@ def trim() -> int:
 
     That covers every pool, the idle storage of tensor tables, and malloc's own free pages.
     """
-    if tables := sys.modules.get("mempool._tensors.resource_manager"):
+    tables = sys.modules.get("mempool._tensors.resource_manager")
+    if tables:
         tables.trim_managers()
     default_pool()  # It may be serving malloc, though the program has not asked for it.
     released = sum(pool.trim() for reference in all_pools.copy() if (pool := reference()))

@@ -79,7 +79,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads))
     parser.add_argument("--seconds", type=float, default=3, help="of timing, for each workload")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(workloads):
+    unknown = set(options.names) - set(workloads)
+    if unknown:
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
 
     pool = mempool.install()

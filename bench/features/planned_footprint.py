@@ -43,7 +43,8 @@ def cuda_footprints(lifetimes: list[mempool.Lifetime]) -> list[int]:
     def sequence() -> None:
         live = {}
         for time in range(max(deaths)):
-            if born := births.get(time):
+            born = births.get(time)
+            if born:
                 live[born.id] = cupy.cuda.alloc(born.size)
             for name in deaths.get(time + 1, ()):
                 del live[name]
@@ -82,7 +83,8 @@ def has_cuda() -> bool:
 
 def main() -> None:
     titles = ["Peak of temporaries", "Host pool", "Planned"]
-    if with_cuda := has_cuda():
+    with_cuda = has_cuda()
+    if with_cuda:
         titles += ["CuPy's pool", "Planned", "CUDA pool", "Planned"]
     rows = []
     for make in FIXED_SHAPES:

@@ -82,7 +82,8 @@ def _compare(options: dict[str, str], program: list[str]) -> dict[str, Any]:
     load = _load(options, stock)
     if is_disabled():
         raise NoResult("no verdict, since MEMPOOL_DISABLE turns the pool off")
-    if option := isolating_option(command):
+    option = isolating_option(command)
+    if option:
         raise NoResult(f"no verdict, since {command[0]} is not pooled: {SHUT_OUT.format(option)}")
     peers = installed_peers(stock) if "--peers" in options else {}
     entrants = contenders(peers)

@@ -37,7 +37,8 @@ def pool_variables(options: dict[str, str], given: Environment) -> Environment:
         "PYTHONPATH": os.pathsep.join([os.path.join(folder, "_boot"), *_users_python_path(given)]),
         "MEMPOOL_RUN_PREFIX": sys.prefix + os.pathsep + sys.version[:4],
     }
-    if reason := _why_not_preload(options, given, folder):
+    reason = _why_not_preload(options, given, folder)
+    if reason:
         variables["MEMPOOL_RUN_ARRAYS_ONLY"] = reason
         if PRELOAD in given.get("LD_PRELOAD", ""):
             variables["LD_PRELOAD"] = ":".join(users_preloads(given))
@@ -102,7 +103,8 @@ def _users_asan_options(given: Environment) -> list[str]:
 def _why_not_preload(options: dict[str, str], given: Environment, folder: str) -> str | None:
     if "--arrays-only" in options:
         return "--arrays-only was given"
-    if inherited := given.get("MEMPOOL_RUN_ARRAYS_ONLY"):
+    inherited = given.get("MEMPOOL_RUN_ARRAYS_ONLY")
+    if inherited:
         return inherited
     if not os.path.exists(os.path.join(folder, PRELOAD)):
         return NO_PRELOAD

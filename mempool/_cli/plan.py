@@ -244,7 +244,8 @@ def _as_summary(plan: Plan) -> str:
             rows.append(("best order", "yes, proved" if plan.order_optimal else "not proved"))
         held = iter(plan.peak.items())
         lines = [f"{format_size(n):>10}  {name!r}" for name, n in islice(held, _PEAK_VALUES_SHOWN)]
-        if rest := [size for _, size in held]:
+        rest = [size for _, size in held]
+        if rest:
             lines.append(f"{format_size(sum(rest)):>10}  in {len(rest):,} more")
         rows += [("" if place else "at the peak", line) for place, line in enumerate(lines)]
     return "\n".join(f"{label:12} {text}" for label, text in rows)
@@ -257,7 +258,8 @@ def _as_json(plan: Plan, status: str) -> str:
         report["blob_sizes"] = plan.blob_sizes
     if isinstance(plan, ModelPlan):
         for name in ("offsets", "sizes", "blobs"):
-            if (column := getattr(plan, name)) is not None:
+            column = getattr(plan, name)
+            if column is not None:
                 report[name] = dict(zip(plan.names, column, strict=True))
         for name in ("order", "order_optimal", "savings", "peak", "left_out_bytes"):
             report[name] = getattr(plan, name)

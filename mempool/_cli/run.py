@@ -50,7 +50,8 @@ def main(argv: list[str]) -> int:
 
 def _pooling(command: list[str], options: dict[str, str]) -> Environment:
     os.environ.setdefault("MEMPOOL_RUN_ID", os.urandom(8).hex())
-    if option := isolating_option(command):  # Nothing of ours may get to run in that Python.
+    option = isolating_option(command)
+    if option:  # Nothing of ours may get to run in that Python.
         from mempool._startup import SHUT_OUT
 
         name_unpooled(os.path.abspath(command[0]), SHUT_OUT.format(option))

@@ -49,7 +49,8 @@ def installed_peers(stock: Environment) -> dict[str, Environment]:
     ]
     peers = {}
     for name, libraries in LIBRARIES.items():
-        if library := next(filter(None, map(_find, libraries)), None):
+        library = next(filter(None, map(_find, libraries)), None)
+        if library:
             peers[name] = {"LD_PRELOAD": ":".join([library, *others])}
     if platform.libc_ver()[0] == "glibc":
         tunables = ":".join(filter(None, [stock.get("GLIBC_TUNABLES"), GLIBC_TUNING]))

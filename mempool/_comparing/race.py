@@ -90,7 +90,8 @@ class Race:
         with tempfile.NamedTemporaryFile("r", prefix="mempool-", errors="replace") as roll:
             run = self._measure(environment | {"MEMPOOL_RUN_ROLL": roll.name}, self._load)
             answers = roll.read().splitlines()
-        if unpooled := dict.fromkeys(filter(None, answers)):
+        unpooled = dict.fromkeys(filter(None, answers))
+        if unpooled:
             reasons = [line.removeprefix("mempool: ") for line in unpooled]
             if "" in answers:
                 reasons.append("If that is only a helper, start it with MEMPOOL_DISABLE=1.")

@@ -113,7 +113,8 @@ def _figures(runs: Sequence[Run]) -> dict[str, Any]:
         "page_faults": statistics.median_high(run.page_faults for run in runs),
         "peak_bytes": statistics.median_high(run.peak_bytes for run in runs),
     }
-    if idle := [run.idle_bytes for run in runs if run.idle_bytes is not None]:
+    idle = [run.idle_bytes for run in runs if run.idle_bytes is not None]
+    if idle:
         figures["idle_bytes"] = statistics.median_high(idle)
     return figures
 

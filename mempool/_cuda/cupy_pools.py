@@ -60,7 +60,8 @@ class DefaultMemoryPool(MemoryPool):  # type: ignore[misc]
 
     def set_limit(self, size: float | None = None, fraction: float | None = None) -> None:
         super().set_limit(size, fraction)
-        if ours := _installed_pool("cuda"):
+        ours = _installed_pool("cuda")
+        if ours:
             ours.set_limit(super().get_limit())
 
     def get_limit(self) -> int:

@@ -76,7 +76,8 @@ class LifetimeManager(ABC):
 
     def __str__(self) -> str:
         with self._lock:
-            if still_open := sum(len(timeline.opened) for timeline in self._timelines):
+            still_open = sum(len(timeline.opened) for timeline in self._timelines)
+            if still_open:
                 return f"{self.affinity.value} plan: not made yet, lifetimes open: {still_open}"
             return (
                 f"{self.affinity.value} plan: {self.required_bytes:,} bytes "

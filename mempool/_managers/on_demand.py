@@ -127,7 +127,8 @@ class OnDemandManager:
                     self._waiting_for_good.add(threading.current_thread())
             alarm.acquire(timeout=min(left, threading.TIMEOUT_MAX))
             self._stop_waiting(notes)
-        if fence := idle[0].fence:
+        fence = idle[0].fence
+        if fence:
             fence.begin()  # It may wait for the GPU, so the lock is not held.
 
     def _stop_waiting(self, notes: dict[str, Any]) -> None:

@@ -105,11 +105,13 @@ class PinnedFence(StreamFence):
 
     def begin(self) -> None:
         self.retire()
-        if cupy := sys.modules.get("cupy"):
+        cupy = sys.modules.get("cupy")
+        if cupy:
             self._turn = cupy.cuda.get_current_stream(), threading.get_ident()
 
     def end(self) -> None:
-        if cupy := sys.modules.get("cupy"):
+        cupy = sys.modules.get("cupy")
+        if cupy:
             self._close_turn(cupy, cupy.cuda.get_current_stream())
 
     def retire(self) -> None:

@@ -204,7 +204,8 @@ def _read_integer(cell: str, name: str) -> int:
     if not cell:
         raise ValueError(f"{name} is empty")
     text = cell.replace("\N{MINUS SIGN}", "-")
-    if grouped := _GROUPED.fullmatch(text):
+    grouped = _GROUPED.fullmatch(text)
+    if grouped:
         mark = grouped[1]
         if mark in ",." and sum(map(text.count, ",.")) == 1:
             raise ValueError(
@@ -212,7 +213,8 @@ def _read_integer(cell: str, name: str) -> int:
                 "separator; write a whole number in plain digits"
             )
         text = text.replace(mark, "")
-    if decimal := _DECIMAL.fullmatch(text):
+    decimal = _DECIMAL.fullmatch(text)
+    if decimal:
         value = Decimal(text.replace(",", "."))
         if value != value.to_integral_value():
             raise ValueError(f"{name} {cell!r} is fractional, but must be a whole number")
@@ -227,7 +229,8 @@ def _read_integer(cell: str, name: str) -> int:
 def _read_gaps(text: str, inclusive: bool, where: str) -> list[Gap]:
     gaps = []
     for word in text.split():
-        if not (match := _GAP.fullmatch(word)):
+        match = _GAP.fullmatch(word)
+        if not match:
             raise ValueError(f"{where}: cannot read the gap {word!r}: write 3-5, or 3-5@0:16")
         lower, upper, begin, end = map(int, match.groups("0"))
         gaps.append((lower, upper + inclusive, begin, end))

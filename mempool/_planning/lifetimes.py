@@ -112,7 +112,8 @@ def check_unique(ids: Sequence[Hashable], describe: Callable[[int], str]) -> Non
         return
     first_rows: dict[Hashable, int] = {}
     for row, name in enumerate(ids):
-        if (first := first_rows.setdefault(name, row)) != row:
+        first = first_rows.setdefault(name, row)
+        if first != row:
             raise ValueError(f"{describe(row)}: duplicate id, first used by {describe(first)}")
 
 

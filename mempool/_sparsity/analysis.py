@@ -53,7 +53,8 @@ class SparsityAnalysis:
     def from_dict(cls, stored: Mapping[str, Any]) -> "SparsityAnalysis":
         """Rebuild an analysis from `to_dict`'s result. Unknown keys are ignored."""
         names = [entry.name for entry in fields(cls)]
-        if missing := [name for name in names if name not in stored]:
+        missing = [name for name in names if name not in stored]
+        if missing:
             raise ValueError(f"not a sparsity analysis: it lacks {', '.join(missing)}")
         values = {name: stored[name] for name in names}
         for name, kind in (("shape", tuple), ("block_shape", tuple), ("format_bytes", dict)):

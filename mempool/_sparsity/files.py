@@ -32,7 +32,8 @@ def list_arrays(path: Path) -> dict[str, Callable[[], Any]]:
     if suffix != ".npz":
         return {"": partial(load_matrix_market, path)}
     with path.open("rb") as file:
-        if not (head := file.read(64)).startswith(b"PK"):
+        head = file.read(64)
+        if not head.startswith(b"PK"):
             raise wrong_kind("a .npz archive", head)
     try:
         with zipfile.ZipFile(path) as archive:

@@ -160,7 +160,8 @@ class ResourceManager(TensorTable):
 
         A root that is not managed here gets a new buffer that shares its memory.
         """
-        if entry := self._root_entry(tensor):
+        entry = self._root_entry(tensor)
+        if entry:
             return locate(tensor, entry[0])
         *_, root = lineage(tensor)
         return locate(tensor, Buffer.wrap(root))
@@ -238,7 +239,8 @@ def _as_batch(tensors: Iterable[Tensor]) -> list[Tensor]:
 
 def trim_managers() -> None:
     for reference in _managers.copy():
-        if (manager := reference()) is not None:
+        manager = reference()
+        if manager is not None:
             manager.trim()
 
 

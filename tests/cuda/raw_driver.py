@@ -22,7 +22,8 @@ def status(name, *arguments):
 
 
 def call(name, *arguments):
-    if code := status(name, *arguments):
+    code = status(name, *arguments)
+    if code:
         raise DriverError(name, code)
 
 

@@ -77,7 +77,8 @@ def test_random_programs(seed):
                 resources.return_tensor(draw.choice(returned))
 
     def release():
-        if entries := draw.choice([model.occupied, model.idle]):
+        entries = draw.choice([model.occupied, model.idle])
+        if entries:
             resources.release_tensor(entries.pop(draw.randrange(len(entries)))[0])
 
     def change_limit():

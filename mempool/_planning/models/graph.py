@@ -101,8 +101,10 @@ class GivenSizes:
 
 def check_dims(dims: Iterable[str], symbolic: Iterable[str], missing: Iterable[str]) -> None:
     """Refuse `dims` that the model does not have, then any that its inputs need."""
-    if unknown := sorted({*dims} - {*symbolic}):
+    unknown = sorted({*dims} - {*symbolic})
+    if unknown:
         known = ", ".join(sorted({*symbolic})) or "none"
         raise ValueError(f"the model has no dimension {unknown[0]!r}; its symbolic ones: {known}")
-    if options := " ".join(f"--dim {name}=N" for name in sorted({*missing})):
+    options = " ".join(f"--dim {name}=N" for name in sorted({*missing}))
+    if options:
         raise ValueError(f"the inputs have symbolic sizes: fix them with {options}")

@@ -99,7 +99,8 @@ class _Reader:
             follows = {makers[name] for name in read if name in makers}
             makers.update(dict.fromkeys(node.output, index))
             # Random nodes keep their order, so that a seeded run draws the same numbers.
-            if draws := any(map(is_random, all_nodes([node]))):
+            draws = any(map(is_random, all_nodes([node])))
+            if draws:
                 follows.update(last_random)
                 last_random = [index]
             is_pure = not draws and all(n.domain in _KNOWN_DOMAINS for n in all_nodes([node]))

@@ -49,7 +49,8 @@ class Operators:
         is_standard = node.domain in STANDARD_DOMAINS
         is_foldable = all(c is not None for c, n in zip(constants, node.input, strict=True) if n)
         if is_standard and node.op_type in ("Shape", "Size") and len(types) == 1:
-            if (measure := _measure(node, types[0])) is not None:
+            measure = _measure(node, types[0])
+            if measure is not None:
                 return Outcome([Type(TensorProto.INT64, measure.shape)], [measure])
         elif not is_foldable:  # Of floats, only scales and limits bear on a shape.
             constants = [

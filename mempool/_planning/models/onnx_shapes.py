@@ -122,7 +122,8 @@ class _Inference:
             constant = small_constant(tensor)
             kind = Type(tensor.data_type, tuple(tensor.dims))
             return Outcome([kind], [] if constant is None else [constant])
-        if not (bodies := dict(subgraphs(node))):
+        bodies = dict(subgraphs(node))
+        if not bodies:
             constants = as_the_runtime_reads(node, [scope.constants.get(n) for n in node.input])
             outcome = self.operators.apply(node, types, constants)
             if not rounds(node):
@@ -134,7 +135,8 @@ class _Inference:
         fits = "body" in bodies and len(bodies["body"].input) == len(types)
         if operator == "If" and len(types) == 1 and {*bodies} == {"then_branch", "else_branch"}:
             # A branch that is never taken may not even have shapes.
-            if (condition := scope.scalar(node.input[0])) is not None:
+            condition = scope.scalar(node.input[0])
+            if condition is not None:
                 del bodies["else_branch" if condition else "then_branch"]
             inner.update((name, self.walk(body, scope, None)) for name, body in bodies.items())
             return Outcome(_either(scope, node, list(inner.values())))
@@ -184,7 +186,8 @@ class _Inference:
         output_axes = dict(enumerate(attributes.get("scan_output_axes", [])))
         inputs, turns = types.copy(), None
         for place in range(states, len(types)):
-            if lengths := list(types[place].shape or ()):
+            lengths = list(types[place].shape or ())
+            if lengths:
                 turns = lengths.pop(input_axes.get(place, 0) % len(lengths))
                 inputs[place] = Type(types[place].element, tuple(lengths))
         inputs = [a.filled_from(b) for a, b in zip(inputs, self._declared(body), strict=True)]

@@ -100,7 +100,8 @@ def plan_model(
     if share is None:
         share = "in-place" if is_tflite(model) else "none"
     levels = {level.label: level for level in Sharing}
-    if (sharing := levels.get(str(share).lower().replace("_", "-"))) is None:
+    sharing = levels.get(str(share).lower().replace("_", "-"))
+    if sharing is None:
         raise ValueError(f"share must be 'none', 'views' or 'in-place', not {share!r}")
     added, removed = ([x] if isinstance(x, str) else [*x] for x in (in_place_ops, not_in_place))
     if added and sharing is not Sharing.IN_PLACE:

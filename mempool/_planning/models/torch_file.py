@@ -38,7 +38,8 @@ def load_program(path: Path) -> object:
 
 def _check_archive(path: Path) -> None:
     with path.open("rb") as file:
-        if not (head := file.read(64)).startswith(b"PK"):
+        head = file.read(64)
+        if not head.startswith(b"PK"):
             raise wrong_kind(_KIND, head)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -48,7 +49,8 @@ def _check_archive(path: Path) -> None:
                     "what torch.save or TorchScript wrote" if "data.pkl" in names else "no graph"
                 )
                 raise ValueError(f"not {_KIND}: the archive holds {found}")
-            if damaged := archive.testzip():
+            damaged = archive.testzip()
+            if damaged:
                 raise ValueError(f"the archive is damaged: {damaged} fails its checksum")
     except (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"the archive is cut short or damaged: {error}") from None

@@ -157,7 +157,8 @@ class _Reader:
         for node in nodes:
             operands = node.all_input_nodes
             earlier = [*operands, *after.get(node, ())]
-            if effect := has_effect(node):
+            effect = has_effect(node)
+            if effect:
                 earlier, last_effect = earlier + last_effect, [node]
             planned = Node({indices[each] for each in earlier})
             self.graph.nodes.append(planned)

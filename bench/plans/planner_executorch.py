@@ -1,6 +1,6 @@
 """Races `mempool.executorch.planning_pass` against ExecuTorch's own planner, on real models.
 
-    python bench/planner_executorch.py [--xnnpack] [--fold] [--cache FOLDER] [NAME...]
+    python bench plans executorch [--xnnpack] [--fold] [--cache FOLDER] [NAME...]
 
 Every program runs in ExecuTorch's runtime, and its outputs must equal, bit for bit, those under
 ExecuTorch's plan. Needs transformers. Without XNNPACK, convolutions take minutes.

@@ -1,6 +1,6 @@
 """Races the planner against omnimalloc, and prints Markdown tables.
 
-    python bench/planner.py [FOLDER] [--seconds 10] [--only TABLE ...] [--no-peer]
+    python bench plans [FOLDER] [--seconds 10] [--only TABLE ...] [--no-peer]
 
 Every run has a process of its own, under a memory cap and a timeout.
 """

@@ -1,6 +1,6 @@
 """Plans .tflite models, and finds the smallest arena that TensorFlow Lite Micro accepts for each.
 
-    python bench/planner_tflite.py MODEL.tflite...
+    python bench plans tflite MODEL.tflite...
 
 Outputs must be equal bit for bit, over several calls. Needs the `tflite-micro` package. MLPerf
 Tiny's models are in github.com/mlcommons/tiny, and more in github.com/tensorflow/tflite-micro.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import mempool
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "planning"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "planning"))
 from tflite_models import outputs_of, smallest_arena
 
 

@@ -1,6 +1,6 @@
 """Plans real ONNX models, and checks each plan by running it node by node out of its arena.
 
-    python bench/planner_models.py [NAME...]
+    python bench plans models [NAME...]
 
 Needs PyTorch and transformers. ONNX Runtime gives the kernels and the expected outputs, but cannot
 take a plan itself: `planner_executorch.py` and `planner_tflite.py` race runtimes that can.
@@ -21,7 +21,7 @@ from planner_architectures import BUILT, PUBLISHED, exported
 
 import mempool
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "planning"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "planning"))
 from onnx_arena import ArenaRuntime, session_for
 
 SEARCH = {"alignment": 16, "time_limit": 2}
