@@ -1,8 +1,7 @@
 """Writes reference.md from the docstrings of the public names: `python docs/write_reference.py`."""
 
-import importlib
+import ast
 import inspect
-import pkgutil
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,18 +12,6 @@ OPENING = """# Reference
 
 Every public name, with its docstring. `python docs/write_reference.py` writes this page.
 """
-
-
-def public_objects() -> Iterator[tuple[str, object]]:
-    for name in mempool.__all__:
-        yield f"mempool.{name}", getattr(mempool, name)
-    for found in pkgutil.iter_modules(mempool.__path__):
-        if found.name.startswith(("_", "lib")):
-            continue
-        module = importlib.import_module(f"mempool.{found.name}")
-        for name, value in vars(module).items():
-            if not name.startswith("_") and getattr(value, "__module__", "") == module.__name__:
-                yield f"{module.__name__}.{name}", value
 
 
 def parameters(function: object) -> str:
@@ -72,8 +59,18 @@ def section(name: str, value: object) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def sections_from_source(path: Path) -> Iterator[str]:
+    """These modules need other packages, and so are read but not imported."""
+    for node in ast.parse(path.read_text()).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+            yield f"## `mempool.{path.stem}.{node.name}`\n\n{ast.get_docstring(node)}\n"
+
+
 def page() -> str:
-    return "\n".join([OPENING, *(section(*each) for each in public_objects())])
+    sections = [section(f"mempool.{name}", getattr(mempool, name)) for name in mempool.__all__]
+    for path in sorted(Path(mempool.__file__).parent.glob("[!_]*.py")):
+        sections += sections_from_source(path)
+    return "\n".join([OPENING, *sections])
 
 
 if __name__ == "__main__":

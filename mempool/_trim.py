@@ -15,7 +15,8 @@ def trim() -> int:
     if tables:
         tables.trim_managers()
     default_pool()  # It may be serving malloc, though the program has not asked for it.
-    released = sum(pool.trim() for reference in all_pools.copy() if (pool := reference()))
+    pools = [reference() for reference in all_pools.copy()]
+    released = sum(pool.trim() for pool in pools if pool)
     _core.finish_disposals()
     _core.trim_malloc()
     return released

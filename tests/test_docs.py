@@ -6,7 +6,6 @@ driver's double.
 
 import importlib.metadata
 import importlib.util
-import inspect
 import re
 import runpy
 import subprocess
@@ -14,6 +13,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import mempool
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -60,7 +61,9 @@ def test_the_promise_is_worded_once():
 
 
 def test_the_reference_has_every_public_name_and_its_docstring():
-    page = (ROOT / "docs/reference.md").read_text()
-    for name, value in runpy.run_path(ROOT / "docs/write_reference.py")["public_objects"]():
-        assert f"## `{name}`" in page
-        assert value.__doc__ and inspect.getdoc(value) in page, name
+    def prose(page):  # How signatures and members are shown depends on the version of Python.
+        return [line for line in page.splitlines() if not line.startswith(("    mempool.", "- "))]
+
+    current = runpy.run_path(ROOT / "docs/write_reference.py")["page"]()
+    assert prose((ROOT / "docs/reference.md").read_text()) == prose(current)
+    assert all(getattr(mempool, name).__doc__ for name in mempool.__all__)

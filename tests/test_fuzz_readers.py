@@ -50,14 +50,16 @@ def test_a_damaged_file(command, tmp_path):
     main = importlib.import_module(f"mempool._cli.{command}").main
     choose, statuses = random.Random(0), set()
     for _ in range(400):
-        (tmp_path / name).write_bytes(data := damaged(sample, choose))
+        data = damaged(sample, choose)
+        (tmp_path / name).write_bytes(data)
         with (
             warnings.catch_warnings(),
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()) as errors,
         ):
             warnings.simplefilter("ignore")
-            statuses.add(status := main([str(tmp_path / name), *options]))
+            status = main([str(tmp_path / name), *options])
+            statuses.add(status)
         assert status == 0 or errors.getvalue().strip(), data
     assert {0, 2} <= statuses <= {0, 1, 2}
 

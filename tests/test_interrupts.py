@@ -57,7 +57,8 @@ def test_managers_and_groups():
     nested = mempool.MemoryGroup(parent=layer)
     groups = manager.inter_layer_group, layer, nested
     for group in groups:
-        group.finish(tensor := group.manage(8))
+        tensor = group.manage(8)
+        group.finish(tensor)
 
     def action():
         with manager, layer, nested:

@@ -17,7 +17,8 @@ import numpy as np
 growth, kept, worst = 0, [], 0.0
 exec(sys.argv[1])
 end = time.perf_counter() + 6
-while (start := time.perf_counter()) < end:
+while time.perf_counter() < end:
+    start = time.perf_counter()
     np.empty(50_000), bytes(3000)
     if len(kept) < growth:
         kept.append(np.ones(10_000))

@@ -151,8 +151,10 @@ def lower_bound(rows: Rows) -> int:
 def run_to_fit(solver: Solver, rows: Rows, capacity: int, seconds: float) -> Outcome:
     """SuperMalloc keeps improving a plan that fits, so charge it the shortest limit that does."""
     limit = 0.02 if solver is supermalloc and capacity > lower_bound(rows) else seconds
-    while (outcome := run(solver, rows, capacity, min(limit, seconds))).failure and limit < seconds:
+    outcome = run(solver, rows, capacity, min(limit, seconds))
+    while outcome.failure and limit < seconds:
         limit *= 2
+        outcome = run(solver, rows, capacity, min(limit, seconds))
     return outcome
 
 

@@ -46,7 +46,8 @@ def tiled(rng: np.random.Generator, count: int, height: int) -> Rows:
     width = count // 3
     floor = np.zeros(width, np.int64)
     rows = []
-    while (level := int(floor.min())) < height:
+    while floor.min() < height:
+        level = int(floor.min())
         lower = upper = int(floor.argmin())
         longest = rng.geometric(1 / 7)
         while upper < min(width, lower + longest) and floor[upper] == level:

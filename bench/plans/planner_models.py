@@ -67,7 +67,8 @@ def main() -> None:
     print(f"{'bytes':18}" + "".join(f"{column:>15}" for column in columns))
     rows = []
     for name in names:
-        rows.append(sizes := race(name))
+        sizes = race(name)
+        rows.append(sizes)
         cells = (f"{sizes[column]:15,}" for column in columns)
         print(f"{name:18}" + "".join(cells), flush=True)
     for column in columns[1:]:

@@ -217,7 +217,8 @@ class _ProgressLine:
 def _excess(size: int, lower_bound: int) -> str:
     if size == lower_bound:
         return "at the lower bound"
-    if lower_bound and (percent := 100 * (size - lower_bound) / lower_bound) >= 0.01:
+    percent = 100 * (size - lower_bound) / lower_bound if lower_bound else 0
+    if percent >= 0.01:
         return f"{percent:.2f}% above the lower bound"
     return f"{format_size(size - lower_bound)} above the lower bound"
 

@@ -99,7 +99,7 @@ class Job:
     def output_digest(self) -> str:
         digest = hashlib.sha256()
         self._output.seek(0)
-        while chunk := self._output.read(2**20):
+        for chunk in iter(lambda: self._output.read(2**20), b""):
             digest.update(chunk)
         return digest.hexdigest()
 

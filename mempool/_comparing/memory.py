@@ -43,7 +43,10 @@ class TreeSampler(threading.Thread):
         alive = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
         self._tree &= alive
         parents = {pid: _read_field(pid, "status", b"PPid:") for pid in alive - self._strangers}
-        while joining := {pid for pid in parents if parents[pid] in self._tree} - self._tree:
+        while True:
+            joining = {pid for pid in parents if parents[pid] in self._tree} - self._tree
+            if not joining:
+                break
             self._tree |= joining
         self._strangers = alive - self._tree
 

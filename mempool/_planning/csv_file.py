@@ -143,7 +143,8 @@ def _interpret(titles: list[str], cells: list[list[str]], lines: list[int]) -> S
     places: dict[str, int] = {}
     for place, title in enumerate(titles):
         name = _meaning(title)
-        if name in _REQUIRED + _OPTIONAL and (first := places.setdefault(name, place)) != place:
+        if name in _REQUIRED + _OPTIONAL and places.setdefault(name, place) != place:
+            first = places[name]
             raise ValueError(f"columns {titles[first]!r} and {title!r} both give the {name}")
     ids = [cell.strip() for cell in cells[places["id"]]]
     repeated: dict[str, Sequence[object]] = {"id": ids}

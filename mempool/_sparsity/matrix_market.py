@@ -111,7 +111,7 @@ def _checked_body(file: TextIO, header: _Header) -> Iterator[str]:
     entry = r"[ \t]+".join(pattern for _, pattern in cells)
     odd_line = re.compile(rf"\n(?![ \t]*{entry}[ \t]*\n)(.*)(?=\n)")
     lines, entries = header.text.count("\n"), 0
-    while text := file.read(MAX_LINE_CHARACTERS):
+    for text in iter(lambda: file.read(MAX_LINE_CHARACTERS), ""):
         rest = file.readline(MAX_LINE_CHARACTERS)
         if len(rest) == MAX_LINE_CHARACTERS:
             raise _fault(lines + text.count("\n") + 1, rest, "is over a million characters long")

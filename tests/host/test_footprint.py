@@ -132,7 +132,7 @@ def test_a_warm_loop_does_not_fault(isolated, switch):
 def test_numpys_huge_page_switch_is_honoured(isolated, switch):
     code = """
         mempool.install()
-        starts = [(array := np.ones(MIB // 8), array.ctypes.data) for _ in range(20)]
+        starts = [(array, array.ctypes.data) for array in map(np.ones, [MIB // 8] * 20)]
         advised = False
         for words in map(str.split, open("/proc/self/smaps")):
             if not words[0].endswith(":"):

@@ -134,6 +134,7 @@ class Builder:
     def scan(self, x, rows, columns):
         shape = (1, columns)
         items = self.add("Unsqueeze", [x, self.weight([1])], None)
-        body = self.body(item := self.name(), shape, [(item, FLOAT, shape)])
+        item = self.name()
+        body = self.body(item, shape, [(item, FLOAT, shape)])
         stacked = self.add("Scan", [items], None, body=body, num_scan_inputs=1)
         self.add("Flatten", [stacked], (rows, columns))

@@ -48,7 +48,8 @@ def infer_shapes(model: ModelProto, dims: Mapping[str, int]) -> Scope:
     for value in graph.input:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if value.name not in stored and (not dim.HasField("dim_value") or dim.dim_value < 0):
-                open_axes.add(name := f"{value.name}:{axis}")
+                name = f"{value.name}:{axis}"
+                open_axes.add(name)
                 if name not in dims:
                     needed.add(str(dim.dim_param) or name)
     computed = {name for node in all_nodes(graph.node) for name in node.output}
