@@ -1,7 +1,7 @@
 """Every Python example in the README and the docs runs, and so does each program in examples/.
 
 A page's blocks run in order as one script, in an empty folder. Those that need CUDA run on the
-driver's double.
+driver's double. Blocks marked `py` need the reader's own model, and are not run.
 """
 
 import importlib.metadata

@@ -126,8 +126,7 @@ void mp_cache_discount_unwritten_rises(mp_heap *heap) {
     mp_rise *rises = cache_of(heap)->rises;
     for (mp_rise *rise = rises; rise < rises + MP_RISES; rise++) {
         if (!rise->block) continue;
-        size_t length = mp_length(rise->fresh), written = mp_os_written_bytes(rise->fresh, false);
-        rise->bytes = 2 * written < length ? mp_min(rise->bytes, length - written) : 0;
+        if (2 * mp_os_written_bytes(rise->fresh, false) >= mp_length(rise->fresh)) rise->bytes = 0;
         rise->bytes -= lower_peak(heap, rise->bytes);
         if (!rise->bytes) rise->block = NULL;
     }

@@ -17,6 +17,12 @@ def resident():
 """
 
 
+@pytest.fixture(autouse=True)
+def untuned_malloc(monkeypatch):
+    """Dask's tests leave this set, which would change what stock does."""
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
+
+
 @pytest.fixture
 def isolated():
     """Runs code in a new interpreter, where install(), limits and RSS are its own."""

@@ -252,7 +252,7 @@ HOARDERS = {
             kept[-1][:1000] = 1
     """,
     "rebound": """
-        for _ in range(5):
+        for _ in range(20):
             first, second = make(6 * MIB), make(6 * MIB)
             first[:] = second[:] = 1
     """,
