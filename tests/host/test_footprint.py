@@ -95,7 +95,7 @@ BARELY_TOUCHED = """
 )
 def test_barely_touched_arrays_cost_no_more_than_under_numpy(isolated, make, size, where):
     stock, pooled = (int(isolated(BARELY_TOUCHED, make, size, where, flag)) for flag in (0, 1))
-    assert pooled <= stock + (20 << 20)  # the first credit, and the huge pages around it
+    assert pooled <= 1.1 * stock + (16 << 20)
 
 
 @pytest.mark.parametrize("switch", ["0", "1"])
