@@ -85,13 +85,15 @@ const char *mp_pool_check(mp_pool *pool);
 
 /* Hears of every pool's blocks, on the calling thread and with no lock held. An address is
  * reported freed before it can be reported allocated again. Addresses that the observer has not
- * seen may be reported too. A resize is a call of `freed` and then of `allocated`. */
+ * seen may be reported too. A resize is a call of `freed` and then of `allocated`, whose
+ * `old_size` is otherwise 0. */
 typedef struct {
-    void (*allocated)(const mp_backend *backend, void *block, size_t size);
+    void (*allocated)(const mp_backend *backend, void *block, size_t size, size_t old_size);
     void (*freed)(const mp_backend *backend, void *block);
     void (*refused)(const mp_backend *backend, size_t size);
-    /* May be NULL. Called inside malloc and free, so with any of the program's locks held. */
-    void (*native_allocated)(void *block, size_t size);
+    /* May be NULL. Called inside malloc and free, so with any of the program's locks held. Growth
+     * in place is reported only in steps of about a hundredth. */
+    void (*native_allocated)(void *block, size_t size, size_t old_size);
     void (*native_freed)(void *block);
 } mp_observer;
 
@@ -110,6 +112,8 @@ mp_stats mp_device_stats(const mp_backend *backend);
 void mp_reset_all_stats(void);
 /* That one figure, without pausing other threads; what their caches hold for malloc is left out. */
 size_t mp_device_reserved_bytes(const mp_backend *backend);
+/* The same, with every block of malloc's callers. */
+size_t mp_device_held_bytes(const mp_backend *backend);
 size_t mp_native_bytes(void);     /* live blocks of malloc's callers, in all pools */
 mp_traffic mp_host_traffic(void); /* of the present host pools, since the last reset */
 

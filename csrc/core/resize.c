@@ -89,12 +89,12 @@ mp_status mp_resize(mp_pool *pool, void **address, size_t size) {
         return status;
     }
     mp_demand demand = {.size = size, .alignment = MP_ALIGNMENT, .grown = size > found.size};
-    size_t larger = mp_max(size, found.size);
+    size_t old_size = found.size;
     bool resized = mp_resize_block(pool, &found, &demand);
     if (!resized) count_failure(pool);
-    leave(pool, larger);
+    leave(pool, mp_max(size, old_size));
     *address = found.address;
-    report_allocation(pool, found.address, found.size);
+    report_resize(pool, found.address, found.size, old_size);
     if (!resized) report_allocation(pool, NULL, size);
     return resized ? MP_OK : MP_NO_MEMORY;
 }

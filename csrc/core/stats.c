@@ -91,13 +91,22 @@ mp_stats mp_device_stats(const mp_backend *backend) {
     return stats;
 }
 
-size_t mp_device_reserved_bytes(const mp_backend *backend) {
-    size_t reserved = 0;
+static size_t held_bytes(const mp_backend *backend, bool with_native) {
+    size_t held = 0;
     lock_pools(backend);
     MP_FOR_EACH_POOL(pool)
-        if (is_on(pool, backend)) reserved += mp_pool_held_bytes(pool) - pool->native_bytes;
+        if (is_on(pool, backend))
+            held += mp_pool_held_bytes(pool) - (with_native ? 0 : pool->native_bytes);
     unlock_pools(backend, NULL);
-    return reserved;
+    return held;
+}
+
+size_t mp_device_reserved_bytes(const mp_backend *backend) {
+    return held_bytes(backend, false);
+}
+
+size_t mp_device_held_bytes(const mp_backend *backend) {
+    return held_bytes(backend, true);
 }
 
 size_t mp_native_bytes(void) {

@@ -18,14 +18,18 @@ typedef struct {
 } block;
 
 /* With no lock held. A NULL address is a refusal. */
-static inline void report_allocation(mp_pool *pool, void *address, size_t size) {
+static inline void report_resize(mp_pool *pool, void *address, size_t size, size_t old_size) {
     const mp_observer *observer = mp_current_observer;
     if (!observer) return;
     if (address) {
-        observer->allocated(pool->heap.space.backend, address, size);
+        observer->allocated(pool->heap.space.backend, address, size, old_size);
     } else {
         observer->refused(pool->heap.space.backend, size);
     }
+}
+
+static inline void report_allocation(mp_pool *pool, void *address, size_t size) {
+    report_resize(pool, address, size, 0);
 }
 
 static inline void report_free(mp_pool *pool, void *address) {

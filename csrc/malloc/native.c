@@ -78,10 +78,10 @@ static MP_ALWAYS_INLINE uint64_t place_of(const void *caller) {
     return (uintptr_t)caller + (depth / 16 << (64 - MP_DEPTH_BITS));
 }
 
-static MP_ALWAYS_INLINE void *report_native_allocation(void *address, size_t size) {
+static MP_ALWAYS_INLINE void *report_native_allocation(void *address, size_t size, size_t old_size) {
     const mp_observer *observer = mp_current_observer;
     if (observer && observer->native_allocated && address)
-        observer->native_allocated(address, size);
+        observer->native_allocated(address, size, old_size);
     return address;
 }
 
@@ -112,9 +112,9 @@ void *mp_native_alloc(mp_pool *pool, size_t size, size_t alignment, bool zeroed,
             extent = mp_thread_cache_take_block(cache, size, place, true);
         mp_shard_leave(&cache->shard);
     }
-    if (extent) return report_native_allocation(prepare_cached(pool, extent, zeroed), size);
+    if (extent) return report_native_allocation(prepare_cached(pool, extent, zeroed), size, 0);
     mp_demand demand = {size, alignment, .zeroed = zeroed, .native = true, .caller = place};
-    return report_native_allocation(allocate_locked(pool, &demand), size);
+    return report_native_allocation(allocate_locked(pool, &demand), size, 0);
 }
 
 static block block_of(mp_extent *extent) {
@@ -216,10 +216,13 @@ bool mp_native_resize(mp_pool *pool, void **address, size_t size, const void *ca
     if (mp_this_thread.depth) return false;
     if (!extent->is_native) return resize_locked(extent, address, size, 0);
     size_t old_size = extent->requested;
+    /* An observer's work for each piece would take several times as long as the append. */
+    bool is_slight = (size ^ old_size) < old_size >> 7;
+    if (is_slight && grow_within_extent(pool, extent, size)) return true;
     report_native_free(*address);
     bool resized = grow_within_extent(pool, extent, size) ||
                    resize_locked(extent, address, size, place_of(caller));
-    report_native_allocation(*address, resized ? size : old_size);
+    report_native_allocation(*address, resized ? size : old_size, old_size);
     return resized;
 }
 
