@@ -55,7 +55,8 @@ static MP_NEVER_INLINE void *find_function(void *handle, const char *name) {
 }
 
 /* Defines next_NAME, which starts as a function that finds the real one. Every thread finds the
- * same, and it is code, so the order in which they see it does not matter. */
+ * same, and it is code, so the order in which they see it does not matter. Loading acquires what a
+ * watching function, which may take its place, needs. */
 #define NEXT(type, name, parameters, arguments, failure)                     \
     static type find_##name parameters;                                      \
     static type(*_Atomic next_##name) parameters = find_##name;              \
@@ -65,7 +66,7 @@ static MP_NEVER_INLINE void *find_function(void *handle, const char *name) {
         atomic_store_explicit(&next_##name, function, memory_order_relaxed); \
         return function arguments;                                           \
     }
-#define PASS(name) atomic_load_explicit(&next_##name, memory_order_relaxed)
+#define PASS(name) atomic_load_explicit(&next_##name, memory_order_acquire)
 
 NEXT(void *, malloc, (size_t size), (size), NULL)
 NEXT(void *, calloc, (size_t count, size_t size), (count, size), NULL)
@@ -228,6 +229,77 @@ EXPORTED int mallopt(int option, int value) {
     return PASS(mallopt)(option, value);
 }
 #endif
+
+/* ---- Sampling for a trace. These take the places of the next allocator's functions, so that a
+ * process that is not traced pays nothing. ---- */
+
+enum { BLOCK_OVERHEAD = 16 };
+
+static _Atomic(const mp_malloc_watcher *) watcher;
+static __typeof__(next_malloc) watched_malloc;
+static __typeof__(next_calloc) watched_calloc;
+static __typeof__(next_realloc) watched_realloc;
+static __typeof__(next_free) watched_free;
+static __typeof__(next_aligned_alloc) watched_aligned_alloc;
+static __typeof__(next_posix_memalign) watched_posix_memalign;
+
+/* The remainder is carried over, so that every byte is as likely as any other to be picked. */
+static MP_ALWAYS_INLINE void *count_towards_sample(void *block, size_t size) {
+    static MP_THREAD_LOCAL ptrdiff_t bytes_left;
+    static MP_THREAD_LOCAL bool has_begun;
+    if (!block || size >= server->threshold) return block;
+    bytes_left -= (ptrdiff_t)(size + BLOCK_OVERHEAD);
+    if (MP_LIKELY(bytes_left >= 0)) return block;
+    size_t gap = watcher->picked(has_begun ? block : NULL);
+    bytes_left = (ptrdiff_t)mp_excess(gap, (size_t)-bytes_left);
+    has_begun = true;
+    return block;
+}
+
+static void *watch_malloc(size_t size) {
+    return count_towards_sample(watched_malloc(size), size);
+}
+
+static void *watch_calloc(size_t count, size_t size) {
+    return count_towards_sample(watched_calloc(count, size), count * size);
+}
+
+static void *watch_realloc(void *block, size_t size) {
+    if (block) watcher->freeing(block);
+    return count_towards_sample(watched_realloc(block, size), size);
+}
+
+static void watch_free(void *block) {
+    watcher->freeing(block);
+    watched_free(block);
+}
+
+static void *watch_aligned_alloc(size_t alignment, size_t size) {
+    return count_towards_sample(watched_aligned_alloc(alignment, size), size);
+}
+
+static int watch_posix_memalign(void **block, size_t alignment, size_t size) {
+    int error = watched_posix_memalign(block, alignment, size);
+    if (!error) count_towards_sample(*block, size);
+    return error;
+}
+
+#define WATCH(name)                                       \
+    do {                                                  \
+        watched_##name = find_function(RTLD_NEXT, #name); \
+        if (watched_##name) next_##name = watch_##name;   \
+    } while (0)
+
+EXPORTED void mempool_preload_watch_1(const mp_malloc_watcher *offered) {
+    const mp_malloc_watcher *none = NULL;
+    if (!server || !atomic_compare_exchange_strong(&watcher, &none, offered)) return;
+    WATCH(free);
+    WATCH(realloc);
+    WATCH(malloc);
+    WATCH(calloc);
+    WATCH(aligned_alloc);
+    WATCH(posix_memalign);
+}
 
 /* ---- Ways round a preloaded library ---- */
 

@@ -47,6 +47,18 @@ static inline void *mp_realloc_served(const mp_malloc_server *server, void *bloc
     return moved;
 }
 
+/* Hears of a sample of the blocks that are passed on to the next allocator. */
+typedef struct {
+    /* Returns how many more bytes this thread may ask for before its next block is picked. The
+     * first call on a thread picks none, and passes NULL. Both leave errno alone. */
+    size_t (*picked)(void *block);
+    void (*freeing)(void *block); /* of every such block, picked or not */
+} mp_malloc_watcher;
+
+/* Only the first watcher is taken. It must last as long as the process. */
+#define MP_PRELOAD_WATCH "mempool_preload_watch_1"
+void mempool_preload_watch_1(const mp_malloc_watcher *watcher);
+
 /* Counts a block that a thread passes on to be freed, and says whether it is time to tell. */
 static MP_ALWAYS_INLINE bool mp_is_time_to_note_frees(void) {
     static MP_THREAD_LOCAL unsigned frees;

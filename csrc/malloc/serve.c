@@ -33,6 +33,15 @@ const mp_malloc_server *mp_malloc_server_of(mp_pool *pool) {
     return &server;
 }
 
+void mp_malloc_watch(const mp_malloc_watcher *watcher) {
+    void (*entry)(const mp_malloc_watcher *) = dlsym(RTLD_DEFAULT, MP_PRELOAD_WATCH);
+    if (entry) entry(watcher);
+}
+
+bool mp_malloc_is_inside_pool(void) {
+    return mp_this_thread.depth;
+}
+
 const char *mp_malloc_serve(mp_pool *pool) {
     const char *(*entry)(const mp_malloc_server *) = dlsym(RTLD_DEFAULT, MP_PRELOAD_ENTRY);
     if (!entry) return "mempool's library was not preloaded";
