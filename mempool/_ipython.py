@@ -2,7 +2,9 @@
 
 import argparse
 import ast
+import re
 import shlex
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from IPython.display import display
 from mempool._files import check_destination
 from mempool._install import install
 from mempool._tracing import Trace
+from mempool._tracing.stacks import name_in_notebook
 
 
 def load(shell: Any) -> None:
@@ -41,9 +44,19 @@ def _parse(line: str) -> argparse.Namespace:
     return options
 
 
+def _cell_number(shell: Any) -> int:
+    """Releases of IPython differ in whether the shell's own count has already moved on."""
+    for frame, _ in traceback.walk_stack(None):
+        name = name_in_notebook(frame.f_code.co_filename)
+        match = re.fullmatch(r"Cell In\[(\d+)\]", name)
+        if match:
+            return int(match[1])
+    return int(shell.execution_count)
+
+
 def _trace_cell(shell: Any, options: argparse.Namespace, cell: str) -> object:
-    source = shell.transform_cell(cell)
-    name = shell.compile.cache(source, shell.execution_count, raw_code=cell)
+    source = "\n" + shell.transform_cell(cell)  # The notebook counts the line of `%%mempool`.
+    name = shell.compile.cache(source, _cell_number(shell), raw_code=cell)
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
     # As in any cell, a last expression is the result.
     is_shown = tree.body and isinstance(tree.body[-1], ast.Expr)

@@ -78,7 +78,8 @@ static MP_ALWAYS_INLINE uint64_t place_of(const void *caller) {
     return (uintptr_t)caller + (depth / 16 << (64 - MP_DEPTH_BITS));
 }
 
-static MP_ALWAYS_INLINE void *report_native_allocation(void *address, size_t size, size_t old_size) {
+static MP_ALWAYS_INLINE void *report_native_allocation(void *address, size_t size,
+                                                       size_t old_size) {
     const mp_observer *observer = mp_current_observer;
     if (observer && observer->native_allocated && address)
         observer->native_allocated(address, size, old_size);

@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdlib.h>
+
+#include "trace/memory.h"
 
 #define MP_NO_INDEX UINT32_MAX
 
@@ -13,7 +14,7 @@ static inline void *mp_with_room(void *items, uint32_t count, uint32_t *capacity
     if (count < *capacity) return items;
     if (count > UINT32_MAX / 4) return NULL;
     uint32_t larger = count ? 2 * count : 64;
-    void *grown = realloc(items, larger * size);
+    void *grown = mp_trace_grow(items, larger * size);
     if (grown) *capacity = larger;
     return grown;
 }

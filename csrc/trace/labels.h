@@ -27,7 +27,7 @@ static inline uint32_t mp_labels_number(mp_labels *labels, uint64_t key,
     mp_label *label = mp_table_find(&labels->index, sizeof *label, key |= 1);
     if (label) return label->number;
     size_t count = labels->index.count, length = labels->text.length;
-    if (count == MP_MAX_LABELS || !mp_table_reserve(&labels->index, sizeof *label, 1))
+    if (count == MP_MAX_LABELS || !mp_trace_reserve(&labels->index, sizeof *label))
         return MP_NO_INDEX;
     write(&labels->text, subject);
     mp_text_put(&labels->text, ",");
@@ -41,8 +41,8 @@ static inline uint32_t mp_labels_number(mp_labels *labels, uint64_t key,
 }
 
 static inline void mp_labels_destroy(mp_labels *labels) {
-    free(labels->text.bytes);
-    mp_table_destroy(&labels->index);
+    mp_trace_free(labels->text.bytes);
+    mp_trace_free_table(&labels->index);
 }
 
 #endif

@@ -9,7 +9,7 @@ static bool make_room(mp_sites *sites) {
     mp_call_site *items = mp_with_room(sites->items, sites->count, &sites->capacity, sizeof *items);
     if (!items) return false;
     sites->items = items;
-    return mp_table_reserve(&sites->index, sizeof(index_entry), 1);
+    return mp_trace_reserve(&sites->index, sizeof(index_entry));
 }
 
 uint32_t mp_sites_add_root(mp_sites *sites, uint32_t device) {

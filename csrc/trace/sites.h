@@ -20,6 +20,11 @@ typedef struct {
     size_t count, bytes;
 } mp_amount;
 
+/* The first three are of live blocks on the host. */
+typedef struct {
+    size_t count, written, unwritten, estimated;
+} mp_holding;
+
 typedef struct {
     uint32_t place;  /* MP_NO_INDEX at a root */
     uint32_t parent; /* an earlier site, or MP_NO_INDEX at a root */
@@ -29,6 +34,10 @@ typedef struct {
      * had a later peak, the site has not changed since, and `live` is the figure. */
     mp_amount at_peak;
     uint64_t peak_number;
+    mp_holding held, held_at_peak; /* likewise, at the peak of all holdings */
+    uint64_t held_peak_number;
+    size_t noted_bytes;   /* in the history */
+    uint32_t last_change; /* the history's to use */
 } mp_call_site;
 
 /* All zeros is an empty forest. */

@@ -64,7 +64,30 @@ static void write_timeline(mp_text *text, const char *name, const mp_timeline *t
     mp_text_close(text, "],");
 }
 
-static void write_device(mp_text *text, const mp_traced_device *device) {
+/* Sampling leaves many sites that never held anything for long. Only the others, and their callers,
+ * are written. Returns each site's number among those, or MP_NO_INDEX; NULL for want of memory. */
+static uint32_t *number_sites(const mp_recorder *recorder) {
+    const mp_sites *sites = &recorder->sites;
+    uint32_t *numbers = mp_trace_grow(NULL, sites->count * sizeof *numbers);
+    if (!numbers) return NULL;
+    for (uint32_t at = 0; at < recorder->history.count; at++)
+        numbers[recorder->history.changes[at].site] = true;
+    for (uint32_t id = 0; id < recorder->device_count; id++)
+        numbers[recorder->devices[id]->last_refusal.site] = true;
+    for (uint32_t id = sites->count; id--;) {
+        const mp_call_site *site = &sites->items[id];
+        mp_holding held = mp_held_at_peak(&recorder->holdings, site);
+        if (site->parent == MP_NO_INDEX || site->allocated.count || site->allocated.bytes ||
+            site->live.count || site->at_peak.count || held.count || held.estimated)
+            numbers[id] = true;
+        if (numbers[id] && site->parent != MP_NO_INDEX) numbers[site->parent] = true;
+    }
+    for (uint32_t id = 0, count = 0; id < sites->count; id++)
+        numbers[id] = numbers[id] ? count++ : MP_NO_INDEX;
+    return numbers;
+}
+
+static void write_device(mp_text *text, const mp_traced_device *device, const uint32_t *numbers) {
     const char *name = name_of(device->identity);
     const mp_refusal *refusal = &device->last_refusal;
     unsigned shift = device->timeline.shift;
@@ -77,17 +100,19 @@ static void write_device(mp_text *text, const mp_traced_device *device) {
     field(text, "refusal_count", device->refusal_count);
     key(text, "last_refusal", device->refusal_count ? "" : "null,");
     if (device->refusal_count)
-        MP_TEXT_ROW(text, refusal->time_ns, refusal->size, refusal->live, refusal->site);
+        MP_TEXT_ROW(text, refusal->time_ns, refusal->size, refusal->live, numbers[refusal->site]);
     field(text, "resolution_ns", shift ? UINT64_C(1) << shift : 0);
     write_timeline(text, "timeline", &device->timeline, true);
     mp_text_close(text, "},");
 }
 
-static void write_site(mp_text *text, const mp_call_site *site, const mp_traced_device *device) {
+static void write_site(mp_text *text, const mp_call_site *site, const mp_traced_device *device,
+                       const uint32_t *numbers) {
     mp_amount at_peak = site->peak_number == device->peak_number ? site->at_peak : site->live;
-    MP_TEXT_ROW(text, or_null(site->parent), or_null(site->place), site->device,
-                site->allocated.count, site->allocated.bytes, at_peak.count, at_peak.bytes,
-                site->live.count, site->live.bytes);
+    uint64_t parent = site->parent == MP_NO_INDEX ? MP_NULL : numbers[site->parent];
+    MP_TEXT_ROW(text, parent, or_null(site->place), site->device, site->allocated.count,
+                site->allocated.bytes, at_peak.count, at_peak.bytes, site->live.count,
+                site->live.bytes);
 }
 
 static void write_span(mp_text *text, const mp_spans *spans, const mp_span *span) {
@@ -102,7 +127,44 @@ static void write_span(mp_text *text, const mp_spans *spans, const mp_span *span
     mp_text_close(text, "]],");
 }
 
+static void write_residency(mp_text *text, const mp_recorder *recorder, const uint32_t *numbers) {
+    const mp_causes *causes = &recorder->remainder.at_highest;
+    key(text, "residency", "{");
+    field(text, "peak_ns", recorder->holdings.peak_ns);
+    field(text, "earlier_bytes", causes->earlier);
+    field(text, "kept_bytes", causes->kept);
+    field(text, "tracer_bytes", causes->tracer);
+    key(text, "holdings", "[");
+    for (uint32_t id = 0; id < recorder->sites.count; id++) {
+        mp_holding held = mp_held_at_peak(&recorder->holdings, &recorder->sites.items[id]);
+        if (held.count || held.estimated)
+            MP_TEXT_ROW(text, numbers[id], held.count, held.written, held.unwritten,
+                        held.estimated);
+    }
+    mp_text_close(text, "]},");
+}
+
+static void write_history(mp_text *text, const mp_history *history, const uint32_t *numbers) {
+    const mp_change *change = history->changes;
+    key(text, "history", "[");
+    for (unsigned at = 0; at < history->moment_count; at++) {
+        const mp_moment *moment = &history->moments[at];
+        mp_text_put(text, "[");
+        MP_TEXT_NUMBERS(text, moment->time_ns, moment->cpu_ns);
+        mp_text_put(text, "[");
+        for (; moment->end && change < history->changes + moment->end; change++)
+            MP_TEXT_ROW(text, numbers[change->site], change->bytes);
+        mp_text_close(text, "]],");
+    }
+    mp_text_close(text, "],");
+}
+
 void mp_write_snapshot(const mp_recorder *recorder, mp_text *text) {
+    uint32_t *numbers = number_sites(recorder);
+    if (!numbers) {
+        text->failed = true;
+        return;
+    }
     mp_text_put(text, "{");
     field(text, "start_ns", recorder->start_ns);
     uint64_t end_ns = recorder->end_ns ? recorder->end_ns : recorder->hooks.now_ns();
@@ -114,18 +176,22 @@ void mp_write_snapshot(const mp_recorder *recorder, mp_text *text) {
     write_labels(text, "places", &recorder->places);
     write_labels(text, "span_labels", &recorder->span_labels);
     write_timeline(text, "resident", &recorder->resident, false);
+    if (recorder->remainder.highest_resident) write_residency(text, recorder, numbers);
+    write_history(text, &recorder->history, numbers);
     key(text, "devices", "[");
     for (uint32_t id = 0; id < recorder->device_count; id++)
-        write_device(text, recorder->devices[id]);
+        write_device(text, recorder->devices[id], numbers);
     mp_text_close(text, "],");
     key(text, "sites", "[");
     for (uint32_t id = 0; id < recorder->sites.count; id++) {
         const mp_call_site *site = &recorder->sites.items[id];
-        write_site(text, site, recorder->devices[site->device]);
+        if (numbers[id] != MP_NO_INDEX)
+            write_site(text, site, recorder->devices[site->device], numbers);
     }
     mp_text_close(text, "],");
     key(text, "spans", "[");
     for (uint32_t id = 0; id < recorder->spans.count; id++)
         write_span(text, &recorder->spans, &recorder->spans.items[id]);
     mp_text_close(text, "]}");
+    mp_trace_free(numbers);
 }

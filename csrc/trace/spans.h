@@ -51,10 +51,11 @@ static inline mp_tally *mp_spans_tally(mp_spans *spans, uint32_t span, uint32_t 
 }
 
 /* `span` is open. Nothing is charged, and the result is false, if there is no memory. */
-static inline bool mp_spans_charge(mp_spans *spans, uint32_t span, uint32_t device, size_t size) {
+static inline bool mp_spans_charge(mp_spans *spans, uint32_t span, uint32_t device, size_t size,
+                                   size_t growth) {
     if (!mp_spans_tally(spans, span, device) && !mp_spans_add_tallies(spans, span, device))
         return false;
-    mp_spans_tally(spans, span, device)->allocated += size;
+    mp_spans_tally(spans, span, device)->allocated += growth;
     for (; span != MP_NO_INDEX; span = spans->items[span].parent) {
         if (!spans->items[span].open) continue;
         mp_tally *tally = mp_spans_tally(spans, span, device);

@@ -1,12 +1,12 @@
 #include "trace/text.h"
 
-#include <stdlib.h>
+#include "trace/memory.h"
 
 void mp_text_add(mp_text *text, const char *bytes, size_t length) {
     if (text->failed || !length) return;
     if (length > text->capacity - text->length) {
         size_t capacity = 2 * (text->length + length);
-        char *larger = realloc(text->bytes, capacity);
+        char *larger = mp_trace_grow(text->bytes, capacity);
         if ((text->failed = !larger)) return;
         text->bytes = larger;
         text->capacity = capacity;

@@ -10,7 +10,8 @@
 
 #define MP_NULL UINT64_MAX /* as a number, is written "null" */
 
-/* All zeros is empty. Once memory has run out, `failed` is set and nothing more is added. */
+/* All zeros is empty. Once memory has run out, `failed` is set and nothing more is added.
+ * mp_trace_free takes the bytes. */
 typedef struct {
     char *bytes;
     size_t length, capacity;

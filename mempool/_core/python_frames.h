@@ -14,31 +14,33 @@
 #include <frameobject.h>
 #endif
 
+/* CODE reads only the frame, which may be a copy. */
+#if PY_VERSION_HEX >= 0x030E0000
+#define CODE(frame) ((PyCodeObject *)((frame)->f_executable.bits & ~(uintptr_t)3))
+#elif PY_VERSION_HEX >= 0x030D0000
+#define CODE(frame) ((PyCodeObject *)(frame)->f_executable)
+#else
+#define CODE(frame) ((frame)->f_code)
+#endif
+
 #if PY_VERSION_HEX >= 0x030D0000
 #define INNERMOST(thread) ((thread)->current_frame)
-#define CODE(frame) _PyFrame_GetCode(frame)
 #define PLACE(frame) \
     ((uintptr_t)(frame)->instr_ptr) /* one for each instruction; reads only the frame */
 #elif PY_VERSION_HEX >= 0x030B0000
 #define INNERMOST(thread) ((thread)->cframe->current_frame)
 #define PLACE(frame) ((uintptr_t)(frame)->prev_instr)
-#define CODE(frame) ((frame)->f_code)
 #else
 #define INNERMOST(thread) ((thread)->frame)
 #define PLACE(frame) ((uintptr_t)(frame)->f_code + ((uintptr_t)(frame)->f_lasti << 32))
-#define CODE(frame) ((frame)->f_code)
 #endif
 
 #if PY_VERSION_HEX >= 0x030B0000
 typedef _PyInterpreterFrame python_frame;
 #define CALLER(frame) ((frame)->previous)
-#define INSTRUCTION(frame) _PyInterpreterFrame_LASTI(frame)
-#define IS_HIDDEN(frame) _PyFrame_IsIncomplete(frame)
 #else
 typedef PyFrameObject python_frame;
 #define CALLER(frame) ((frame)->f_back)
-#define INSTRUCTION(frame) ((frame)->f_lasti)
-#define IS_HIDDEN(frame) false
 #endif
 
 #endif

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc
 from libc.string cimport strdup
 
 import atexit
@@ -17,6 +17,7 @@ cdef extern from "trace_monitor.h" nogil:
         char *bytes
         size_t length, capacity
         bint failed
+    void mp_trace_free(void *block)
     void mp_trace_stop_reading_stacks()
     mp_recorder *mp_trace_create()
     void mp_trace_destroy(mp_recorder *recorder)
@@ -54,7 +55,7 @@ cdef bytes take_text(mp_text *text):
             raise MemoryError("no memory for a trace's text")
         return text.bytes[: text.length]
     finally:
-        free(text.bytes)
+        mp_trace_free(text.bytes)
 
 
 @cython.final

@@ -11,6 +11,7 @@
 #include "host/host.h"
 #include "os/os.h"
 #include "os/service.h"
+#include "trace_sampling.h"
 
 #define MILLISECOND_NS 1000000L
 #define TICK_NS (10 * MILLISECOND_NS)
@@ -18,6 +19,7 @@
 #define IDLE_PERIOD_NS (10000 * MILLISECOND_NS) /* when only the duration would change */
 #define SIGTERM_PATIENCE_MS 250
 #define USAGE_CAPACITY 512
+#define ERROR_KEY "{\"write_error\":"
 /* A kill for lack of memory follows its cause closely, so a peak that has risen by this much, and
  * by a sixteenth, is written at once. */
 #define NOTABLE_RISE (8 * MP_MIB)
@@ -112,16 +114,31 @@ static bool replace(kept_file *kept) {
     return done;
 }
 
+/* A full disk has no room for a new file, but a few bytes of the old one can still change. */
+static void mark_as_stale(int error) {
+    char digits[4];
+    snprintf(digits, sizeof digits, "%3u", (unsigned)error % 1000);
+    int file = open(trace_file.path, O_RDWR | O_CLOEXEC);
+    if (file < 0) return;
+    char start[sizeof ERROR_KEY] = {0};
+    if (read(file, start, sizeof start - 1) > 0 && strcmp(start, ERROR_KEY) == 0)
+        (void)!write(file, digits, sizeof digits - 1);
+    close(file);
+}
+
 static bool write_trace(const char *ending) {
     written = mp_trace_progress(kept_recorder);
     mp_trace_note_peak_resident(kept_recorder, peak_resident_bytes());
-    mp_text_put(&text, trace_file.head);
+    mp_text_put(&text, ERROR_KEY "  0,");
+    mp_text_put(&text, trace_file.head + 1);
     mp_text_put(&text, "\"snapshot\":");
     mp_trace_snapshot(kept_recorder, &text);
     mp_text_put(&text, ",\"ending\":");
     mp_text_put(&text, ending);
     mp_text_put(&text, "}\n");
-    return replace(&trace_file);
+    bool is_whole = !text.failed, done = replace(&trace_file);
+    if (!done) mark_as_stale(is_whole ? errno : ENOMEM);
+    return done;
 }
 
 static bool write_usage(void) {
@@ -149,11 +166,13 @@ static bool is_trace_stale(int64_t now_ns) {
 }
 
 static void work(void) {
-    for (bool is_needed = true; is_needed && mp_service_sleep(&service, TICK_NS);) {
+    int64_t tick_ns = MILLISECOND_NS;
+    for (bool is_needed = true; is_needed && mp_service_sleep(&service, tick_ns);) {
         bool is_tracing = mp_trace_is_running();
-        if (is_tracing) mp_trace_note_resident(mp_os_resident_bytes());
+        tick_ns = is_tracing ? mp_sample_process() : TICK_NS;
         bool is_ending = is_terminated;
         if (is_ending && has_written_ending) continue; /* Death would leave a draft behind. */
+        if (is_ending && is_tracing) mp_trace_read_process(MP_START_OR_END);
         pthread_mutex_lock(&mutex);
         int64_t now_ns = mp_os_now_ns();
         if (last_words && (is_ending || now_ns - usage_noted_ns >= BUSY_PERIOD_NS)) note_usage();
@@ -257,11 +276,12 @@ void mp_monitor_keep_usage(const char *path, const char *label) {
 
 void mp_monitor_begin(mp_recorder *recorder) {
     mp_trace_note_peak_resident(recorder, peak_resident_bytes());
-    mp_trace_note_resident(mp_os_resident_bytes());
+    mp_trace_read_process(MP_START_OR_END);
     mp_service_start(&service);
 }
 
 void mp_monitor_end(mp_recorder *recorder, const char *ending) {
+    mp_trace_read_process(MP_START_OR_END);
     pthread_mutex_lock(&mutex);
     if (recorder == kept_recorder) {
         if (ending && trace_file.path) write_trace(ending);
@@ -269,7 +289,6 @@ void mp_monitor_end(mp_recorder *recorder, const char *ending) {
         kept_recorder = NULL;
     }
     pthread_mutex_unlock(&mutex);
-    mp_trace_note_resident(mp_os_resident_bytes());
     mp_trace_note_peak_resident(recorder, peak_resident_bytes());
 }
 

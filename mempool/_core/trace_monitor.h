@@ -14,7 +14,8 @@ void mp_monitor_end(mp_recorder *recorder, const char *ending);
 void mp_monitor_suspend(void);
 void mp_monitor_resume(void);
 
-/* The file is `opening`, which starts a JSON object, and then the keys "ending" and "snapshot". */
+/* The file is `opening`, which starts a JSON object, with the keys "write_error", "ending" and
+ * "snapshot". The first is the errno of a later write that failed, or 0. */
 void mp_monitor_keep_trace(mp_recorder *recorder, const char *path, const char *opening);
 /* The file is what mp_describe_usage gives. `label` is JSON. */
 void mp_monitor_keep_usage(const char *path, const char *label);

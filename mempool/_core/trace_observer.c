@@ -7,19 +7,26 @@
 #include "attached_thread.h"
 #include "core/pool.h"
 #include "host/host.h"
+#include "malloc/serve.h"
 #include "os/compiler.h"
 #include "os/os.h"
 #include "trace/sampler.h"
 #include "trace/snapshot.h"
+#include "trace/system.h"
+#include "trace_arenas.h"
 #include "trace_stack.h"
+#include "trace_threads.h"
 
 /* Relaxed is enough. A thread finds itself in `holder` only if it stored that. A block is counted
  * in `recorded` before it is handed out, so whoever frees it sees that count or a later one. */
 #define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 
-enum { REMEMBERED_THREADS = 64, FILTER_BITS = 14 };
+enum { REMEMBERED_THREADS = 64, FILTER_SIZE = 1 << 18 };
 #define LONGEST_WAIT_NS 2000000000L
+#define LONGEST_ESTIMATE_WAIT_NS 100000000L
+#define FRESH_LOOK_NS 200000
+#define LEAST_WAITING (256 * MP_KIB) /* that is worth a watch */
 
 typedef struct {
     mp_recorder *recorder;
@@ -38,14 +45,23 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(pthread_t) holder;
 static running_trace running[MP_MAX_RUNNING_TRACES];
 static unsigned running_count;
+static atomic_bool is_any_running; /* may be read without the lock */
 static bool reads_stacks = true;
 static const mp_backend *host;
 static mp_sampler sampler;
-/* At least as many as the recorded blocks with each hash, so most other frees need no lock. */
-static atomic_uint recorded[1 << FILTER_BITS];
+/* At least as many as the recorded blocks with each hash, so most other frees need no lock. A count
+ * that reaches its highest value stays there. */
+static atomic_uchar recorded[FILTER_SIZE];
 
-static atomic_uint *recorded_like(const void *block) {
-    return &recorded[(uintptr_t)block * MP_HASH_FACTOR >> (64 - FILTER_BITS)];
+/* Neighbours share a line of the cache. */
+static atomic_uchar *recorded_like(const void *block) {
+    uintptr_t address = (uintptr_t)block;
+    return &recorded[((address >> 4) + ((address >> 12) * MP_HASH_FACTOR >> 40)) % FILTER_SIZE];
+}
+
+static void count_recorded(const void *block, int change) {
+    unsigned char count = LOAD(*recorded_like(block));
+    if (count != UCHAR_MAX) STORE(*recorded_like(block), (unsigned char)(count + change));
 }
 
 static void lock(void) {
@@ -61,11 +77,11 @@ static void unlock(void) {
 /* False for the recorders' own blocks. Also after a long wait: malloc's caller may have a lock,
  * such as the loader's, that the holder's own malloc needs. Losing an event is better than a
  * deadlock. */
-static bool lock_inside_malloc(void) {
+static bool lock_inside_malloc(int64_t longest_wait_ns) {
     if (pthread_equal(LOAD(holder), pthread_self())) return false;
     for (int64_t deadline = 0; pthread_mutex_trylock(&mutex) != 0;) {
         if (!deadline)
-            deadline = mp_os_now_ns() + LONGEST_WAIT_NS;
+            deadline = mp_os_now_ns() + longest_wait_ns;
         else if (mp_os_now_ns() > deadline)
             return false;
         nanosleep(&(struct timespec){0, 1000}, NULL);
@@ -82,9 +98,9 @@ static uint32_t remember_span(running_trace *trace, PyThreadState *thread, uint3
     return span;
 }
 
-static uint32_t current_span(running_trace *trace, PyThreadState *thread, bool is_attached) {
+static uint32_t current_span(running_trace *trace, PyThreadState *thread) {
     if (!thread || trace->recorder->spans.count == 1) return 0;
-    if (!is_attached || thread->interp != PyInterpreterState_Main()) {
+    if (!mp_attached_thread() || thread->interp != PyInterpreterState_Main()) {
         unsigned at = thread->id % REMEMBERED_THREADS;
         return trace->latest[at].thread_id == thread->id ? trace->latest[at].span : 0;
     }
@@ -95,22 +111,47 @@ static uint32_t current_span(running_trace *trace, PyThreadState *thread, bool i
     return remember_span(trace, thread, span);
 }
 
+/* Neither call needs an attached thread. A detached one's state is its own until finalisation. */
+static PyThreadState *own_thread(void) {
+    if (!reads_stacks) return NULL;
+    PyThreadState *attached = mp_attached_thread();
+    return attached ? attached : PyGILState_GetThisThreadState();
+}
+
+static void begin_stack(mp_call_stack *stack, bool is_native) {
+    stack->places[0] = MP_NATIVE_PLACE;
+    stack->depth = is_native;
+    stack->shortened = false;
+}
+
+/* A library's own thread works for the Python line that is waiting for it. */
+static void read_stack(mp_recorder *recorder, PyThreadState *thread, bool is_native,
+                       mp_call_stack *stack) {
+    static int64_t looked_ns;
+    begin_stack(stack, is_native);
+    if (thread) mp_read_python_stack(thread, &recorder->places, stack);
+    if (thread || !reads_stacks) return;
+    if (mp_os_now_ns() - looked_ns > FRESH_LOOK_NS) {
+        mp_threads_look(false);
+        looked_ns = mp_os_now_ns();
+    }
+    mp_threads_read_stack(&recorder->places, stack);
+}
+
 /* With the lock held. A NULL block is a refusal. */
-static void record(const mp_backend *backend, void *block, mp_amount amount, bool is_native) {
-    PyThreadState *attached = reads_stacks ? mp_attached_thread() : NULL;
-    PyThreadState *thread = attached || !reads_stacks ? attached : PyGILState_GetThisThreadState();
+static void record(const mp_backend *backend, void *block, mp_amount amount, size_t old_size,
+                   bool is_native) {
+    PyThreadState *thread = own_thread();
     for (running_trace *trace = running; trace < running + running_count; trace++) {
         mp_recorder *recorder = trace->recorder;
-        uint32_t span = current_span(trace, thread, attached);
+        uint32_t span = current_span(trace, thread);
         if (span == MP_NO_INDEX) continue;
         mp_call_stack stack;
-        stack.places[0] = MP_NATIVE_PLACE;
-        stack.depth = is_native;
-        stack.shortened = false;
-        if (thread) mp_read_python_stack(thread, &recorder->places, &stack);
+        read_stack(recorder, thread, is_native, &stack);
         if (block) {
-            STORE(*recorded_like(block), LOAD(*recorded_like(block)) + 1);
-            mp_recorder_allocated(recorder, backend, (uintptr_t)block, amount, &stack, span);
+            count_recorded(block, 1);
+            mp_recorder_allocated(recorder, backend, (uintptr_t)block, amount, old_size, &stack,
+                                  span);
         } else {
             mp_recorder_refused(recorder, backend, amount.bytes, &stack);
         }
@@ -119,26 +160,27 @@ static void record(const mp_backend *backend, void *block, mp_amount amount, boo
 
 static void forget(void *block) {
     for (unsigned at = 0; at < running_count; at++)
-        if (mp_recorder_freed(running[at].recorder, (uintptr_t)block))
-            STORE(*recorded_like(block), LOAD(*recorded_like(block)) - 1);
+        if (mp_recorder_freed(running[at].recorder, (uintptr_t)block)) count_recorded(block, -1);
 }
 
 static MP_NEVER_INLINE void record_array(const mp_backend *backend, void *block, size_t size,
-                                         bool is_tiny) {
+                                         size_t old_size, bool is_tiny) {
     lock();
     bool samples = is_tiny && running_count == 1 && running->may_sample;
-    record(backend, block, samples ? mp_sampler_take(&sampler, size) : (mp_amount){1, size}, false);
+    record(backend, block, samples ? mp_sampler_take(&sampler, size) : (mp_amount){1, size},
+           old_size, false);
     unlock();
 }
 
-static void on_array(const mp_backend *backend, void *block, size_t size) {
-    bool is_tiny = size < MP_TINY_BLOCK && backend == host;
-    if (!is_tiny || !mp_sampler_skips(&sampler, size)) record_array(backend, block, size, is_tiny);
+static void on_array(const mp_backend *backend, void *block, size_t size, size_t old_size) {
+    bool is_tiny = size < MP_TINY_BLOCK && !old_size && backend == host;
+    if (!is_tiny || !mp_sampler_skips(&sampler, size))
+        record_array(backend, block, size, old_size, is_tiny);
 }
 
 static void on_refusal(const mp_backend *backend, size_t size) {
     lock();
-    record(backend, NULL, (mp_amount){1, size}, false);
+    record(backend, NULL, (mp_amount){1, size}, 0, false);
     unlock();
 }
 
@@ -149,10 +191,10 @@ static void on_array_freed(const mp_backend *backend, void *block) {
     unlock();
 }
 
-static void on_native(void *block, size_t size) {
+static void on_native(void *block, size_t size, size_t old_size) {
     int error = errno;
-    if (lock_inside_malloc()) {
-        record(host, block, (mp_amount){1, size}, true);
+    if (lock_inside_malloc(LONGEST_WAIT_NS)) {
+        record(host, block, (mp_amount){1, size}, old_size, true);
         unlock();
     }
     errno = error;
@@ -160,7 +202,7 @@ static void on_native(void *block, size_t size) {
 
 static void on_native_freed(void *block) {
     int error = errno;
-    if (LOAD(*recorded_like(block)) && lock_inside_malloc()) {
+    if (LOAD(*recorded_like(block)) && lock_inside_malloc(LONGEST_WAIT_NS)) {
         forget(block);
         unlock();
     }
@@ -173,7 +215,49 @@ static const mp_observer observer = {.allocated = on_array,
                                      .native_allocated = on_native,
                                      .native_freed = on_native_freed};
 
+void mp_trace_estimated(void *block, size_t size) {
+    int error = errno;
+    if (LOAD(is_any_running) && !mp_malloc_is_inside_pool() &&
+        lock_inside_malloc(LONGEST_ESTIMATE_WAIT_NS)) {
+        for (running_trace *trace = running; trace < running + running_count; trace++) {
+            mp_call_stack stack;
+            read_stack(trace->recorder, own_thread(), false, &stack);
+            count_recorded(block, 1);
+            mp_recorder_estimated(trace->recorder, (uintptr_t)block, size, &stack);
+        }
+        unlock();
+    }
+    errno = error;
+}
+
+static MP_NEVER_INLINE void forget_estimate(void *block) {
+    int error = errno;
+    if (LOAD(is_any_running) && !mp_malloc_is_inside_pool() &&
+        lock_inside_malloc(LONGEST_ESTIMATE_WAIT_NS)) {
+        forget(block);
+        unlock();
+    }
+    errno = error;
+}
+
+void mp_trace_estimate_freed(void *block) {
+    if (!MP_LIKELY(!LOAD(*recorded_like(block)))) forget_estimate(block);
+}
+
+/* The gaps are random, so that no loop falls in step with them. */
+static size_t on_small_picked(void *block) {
+    static atomic_size_t picks;
+    if (block) mp_trace_estimated(block, MP_SMALL_SAMPLE_BYTES);
+    uint64_t random = ++picks * MP_HASH_FACTOR;
+    random = (random ^ random >> 32) * MP_HASH_FACTOR >> 32;
+    return MP_SMALL_SAMPLE_BYTES / 2 + random % MP_SMALL_SAMPLE_BYTES;
+}
+
+static const mp_malloc_watcher small_blocks = {on_small_picked, mp_trace_estimate_freed};
+
 static void after_fork_in_child(void) {
+    mp_threads_initialize();
+    STORE(is_any_running, false);
     running_count = 0;
     sampler = (mp_sampler){0};
     mp_observe(NULL);
@@ -185,6 +269,7 @@ void mp_trace_initialize(void) {
     if (host) return;
     mp_initialize();
     host = mp_host_backend();
+    mp_threads_initialize();
     pthread_atfork(lock, unlock, after_fork_in_child);
 }
 
@@ -202,10 +287,7 @@ static size_t reserved_bytes(const void *backend) {
 }
 
 mp_recorder *mp_trace_create(void) {
-    lock(); /* Other traces must not count its memory. */
-    mp_recorder *recorder = mp_recorder_create((mp_recorder_hooks){now_ns, reserved_bytes});
-    unlock();
-    return recorder;
+    return mp_recorder_create((mp_recorder_hooks){now_ns, reserved_bytes, host});
 }
 
 static running_trace *find_running(const mp_recorder *recorder) {
@@ -221,6 +303,8 @@ static void stop_sampling(void) {
 }
 
 bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable, bool may_sample) {
+    mp_watch_arenas();
+    mp_malloc_watch(&small_blocks);
     lock();
     stop_sampling();
     if (!running_count) memset(recorded, 0, sizeof recorded);
@@ -228,6 +312,7 @@ bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable, bool may_sam
     if (has_room)
         running[running_count++] = (running_trace){
             .recorder = recorder, .current_span = span_variable, .may_sample = may_sample};
+    STORE(is_any_running, true);
     mp_observe(&observer);
     unlock();
     return has_room;
@@ -241,6 +326,7 @@ void mp_trace_stop(mp_recorder *recorder) {
         *trace = running[--running_count];
         mp_recorder_finish(recorder);
     }
+    STORE(is_any_running, running_count > 0);
     if (!running_count) mp_observe(NULL);
     unlock();
 }
@@ -287,17 +373,38 @@ uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address) {
 }
 
 bool mp_trace_is_running(void) {
-    lock();
-    bool any = running_count;
-    unlock();
-    return any;
+    return is_any_running;
 }
 
-void mp_trace_note_resident(size_t bytes) {
+/* Returns whether the thread at work is to be charged. Once it has been caught, it answers for all
+ * growth until it moves. */
+static bool has_caught_thread(bool is_watch_ending, bool is_growing) {
+    static uint64_t caught_stay;
+    if (is_watch_ending && !is_growing) return false;
+    if (mp_threads_look(is_watch_ending) && is_watch_ending) caught_stay = mp_threads_stay();
+    return caught_stay && caught_stay == mp_threads_stay();
+}
+
+bool mp_trace_read_process(mp_occasion occasion) {
+    bool is_growing = false, is_waiting = false;
     lock();
-    for (unsigned at = 0; at < running_count; at++)
-        mp_recorder_resident(running[at].recorder, bytes);
+    size_t pool_bytes = mp_device_held_bytes(host), resident = mp_read_resident();
+    for (running_trace *trace = running; trace < running + running_count; trace++) {
+        is_growing |= mp_recorder_resident(trace->recorder, resident, pool_bytes, mp_probe_written);
+        is_waiting |= trace->recorder->remainder.waiting >= LEAST_WAITING;
+    }
+    mp_end_probes();
+    bool is_caught = is_waiting && reads_stacks && occasion != MP_START_OR_END &&
+                     has_caught_thread(occasion == MP_END_WATCH, is_growing);
+    for (running_trace *trace = running; trace < running + running_count; trace++) {
+        mp_call_stack stack;
+        begin_stack(&stack, false);
+        if (is_caught && mp_threads_read_stack(&trace->recorder->places, &stack))
+            mp_recorder_caught(trace->recorder, &stack);
+        mp_recorder_note_moment(trace->recorder, mp_process_cpu_ns, occasion == MP_START_OR_END);
+    }
     unlock();
+    return is_waiting;
 }
 
 void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes) {
@@ -315,6 +422,8 @@ mp_progress mp_trace_progress(mp_recorder *recorder) {
         progress.events += recorder->devices[id]->now.sequence;
         progress.peak_bytes += recorder->devices[id]->peak.live;
     }
+    progress.events += recorder->holdings.peak_number;
+    progress.peak_bytes = mp_max(progress.peak_bytes, recorder->holdings.peak_bytes);
     unlock();
     return progress;
 }

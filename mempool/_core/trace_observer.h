@@ -32,7 +32,17 @@ uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address);
 /* The rest need no thread of Python's. */
 
 bool mp_trace_is_running(void);
-void mp_trace_note_resident(size_t bytes); /* to every running recorder */
+
+/* For a block from no pool that stands for `size` resident bytes. Both are safe inside malloc. */
+void mp_trace_estimated(void *block, size_t size);
+void mp_trace_estimate_freed(void *block);
+
+/* trace_sampling.h explains a watch. */
+typedef enum { MP_BEGIN_WATCH, MP_END_WATCH, MP_START_OR_END } mp_occasion;
+/* Gives the process's figures to every running recorder. Returns whether growth is waiting to be
+ * charged. */
+bool mp_trace_read_process(mp_occasion occasion);
+
 /* The system's own peak is exact, and falls within the trace if it has risen since the first call.
  */
 void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes);

@@ -1,17 +1,21 @@
 """Turns C's snapshot and Python's notes into a trace's records."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
 from mempool._tracing.intervals import union_length
 from mempool._tracing.notes import Notes, SpanNote, TensorNote
 from mempool._tracing.records import (
+    Change,
     DeviceMemory,
     DeviceUsage,
     GraphNode,
+    Holding,
+    Moment,
     NodeKind,
     Refusal,
+    Residency,
     Resident,
     Sample,
     Site,
@@ -50,7 +54,37 @@ def assemble(notes: Notes, snapshot: dict[str, Any], sources: Sources) -> TraceD
         tuple(map(Resident._make, snapshot["resident"])),
         snapshot["peak_resident_bytes"],
         snapshot["start_ns"],
+        residency=_residency(snapshot.get("residency"), merged_into),
+        history=_history(snapshot.get("history", ()), merged_into),
     )
+
+
+def _residency(figures: dict[str, Any] | None, merged_into: list[int]) -> Residency | None:
+    if figures is None:
+        return None
+    rows: defaultdict[int, list[list[int]]] = defaultdict(list)
+    for site, *amounts in figures["holdings"]:
+        rows[merged_into[site]].append(amounts)
+    return Residency(
+        figures["peak_ns"],
+        figures["earlier_bytes"],
+        figures["kept_bytes"],
+        figures["tracer_bytes"],
+        tuple(Holding(site, *map(sum, zip(*its, strict=True))) for site, its in rows.items()),
+    )
+
+
+def _history(moments: list[Any], merged_into: list[int]) -> tuple[Moment, ...]:
+    levels: Counter[int] = Counter()
+    totals: Counter[int] = Counter()
+    history = []
+    for time_ns, cpu_ns, changes in moments:
+        for site, nbytes in changes:
+            totals[merged_into[site]] += nbytes - levels[site]
+            levels[site] = nbytes
+        changed = sorted({merged_into[site] for site, _ in changes})
+        history.append(Moment(time_ns, cpu_ns, tuple(Change(s, totals[s]) for s in changed)))
+    return tuple(history)
 
 
 def _device_usage(

@@ -29,6 +29,7 @@ class Blame(NamedTuple):
 
     frame: int | None
     callee: int | None
+    is_import: bool = False  # whether a library is being imported beneath the program's own code
 
 
 def path_in_packages(frame: Frame) -> tuple[str, ...]:
@@ -57,5 +58,9 @@ def blame_sites(data: TraceData) -> list[Blame]:
             blame = Blame(site.frame, None)
         elif site.frame is not None and ranks[site.frame] >= ranks[blame.callee]:
             blame = Blame(blame.frame, site.frame)
-        found.append(blame)
+        is_import = site.parent is not None and found[site.parent].is_import
+        if site.frame is not None:
+            is_import |= data.frames[site.frame].file.startswith("<frozen importlib")
+            is_import &= ranks[site.frame] != Rank.OWN
+        found.append(Blame(blame.frame, blame.callee, is_import))
     return found

@@ -5,9 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mempool._tracing.assembly import assemble
-from mempool._tracing.decoding import decoder
+from mempool._tracing.decoding import decode
 from mempool._tracing.notes import ORDERLY_END, Notes, SpanNote
-from mempool._tracing.records import NodeKind, Process, Refusal, Resident, Sample, Site, TraceData
+from mempool._tracing.records import (
+    Moment,
+    NodeKind,
+    Process,
+    Refusal,
+    Residency,
+    Resident,
+    Sample,
+    Site,
+    TraceData,
+)
 from mempool._tracing.stacks import Sources, read_lines
 
 
@@ -69,6 +79,8 @@ class Snapshot:
     devices: tuple[DeviceRow, ...]
     sites: tuple[Site, ...]
     spans: tuple[SpanRow, ...]
+    residency: Residency | None = None
+    history: tuple[Moment, ...] = ()
 
 
 @dataclass
@@ -78,10 +90,11 @@ class Checkpoint:
     library_prefixes: tuple[str, ...]
     snapshot: Snapshot
     ending: str | None
+    write_error: int = 0
 
 
 def recover(document: dict[str, Any], written_at: float) -> TraceData:
-    checkpoint: Checkpoint = decoder(Checkpoint)(document)
+    checkpoint = decode(document, Checkpoint)
     snapshot = checkpoint.snapshot
     started_at = written_at - snapshot.duration_ns / 1e9
 
@@ -104,4 +117,6 @@ def recover(document: dict[str, Any], written_at: float) -> TraceData:
         data = assemble(Notes(spans), document["snapshot"], sources)
     except (LookupError, TypeError):
         raise ValueError("its snapshot refers to a part that it lacks") from None
-    return replace(data, process=checkpoint.process, complete=complete)
+    return replace(
+        data, process=checkpoint.process, complete=complete, write_error=checkpoint.write_error
+    )

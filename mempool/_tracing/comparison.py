@@ -61,6 +61,9 @@ def _totals(data: TraceData, baseline: TraceData) -> Iterator[list[Cell]]:
         ):
             before, after = (getattr(each.get(name), field, 0) for each in (old, new))
             yield [*_change(before, after, show), f"{memory_name(name)}: {label}"]
+    if baseline.peak_resident_bytes and data.peak_resident_bytes:
+        change = _change(baseline.peak_resident_bytes, data.peak_resident_bytes, size)
+        yield [*change, "resident memory: peak"]
     before, after = (each.nodes[0].host_total_time_ns or 0 for each in (baseline, data))
     yield [*_change(before, after, duration), "time"]
 
@@ -75,7 +78,7 @@ def _peak_by_line(data: TraceData) -> tuple[Counter[Key], dict[Key, Line]]:
             if frame := line.frame:
                 text = frame.source.strip() or str(frame.line)
                 key += (PurePosixPath(frame.file).name, frame.function, text)
-            peaks[key] += line.peak_bytes
+            peaks[key] += line.compared_bytes
             examples[key] = line
     return peaks, examples
 

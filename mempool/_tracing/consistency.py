@@ -16,6 +16,7 @@ def check(data: TraceData) -> None:
     _check_sites(data)
     _check_devices(data)
     _check_timeline("resident", data.resident, data.peak_resident_bytes)
+    _check_holdings(data)
 
 
 def _require_index(name: str, index: int | None, count: int) -> None:
@@ -47,11 +48,6 @@ def _check_sites(data: TraceData) -> None:
         _require_index(f"the depth of sites[{place}]", depths[-1], MAX_STACK_DEPTH + 1)
         if site.parent is not None and data.sites[site.parent].device != site.device:
             raise ValueError(f"sites[{place}] is on another device than its parent")
-        if (
-            max(site.peak_bytes, site.final_bytes) > site.allocated_bytes
-            or max(site.peak_count, site.final_count) > site.allocation_count
-        ):
-            raise ValueError(f"sites[{place}] holds more than it allocated")
 
 
 def _check_devices(data: TraceData) -> None:
@@ -72,6 +68,17 @@ def _check_devices(data: TraceData) -> None:
         if device.last_refusal:
             _require_index(f"{name}.last_refusal.site", device.last_refusal.site, len(data.sites))
         _check_timeline(f"{name}.timeline", device.timeline, device.peak_bytes)
+
+
+def _check_holdings(data: TraceData) -> None:
+    for place, holding in enumerate(data.residency.holdings if data.residency else ()):
+        _require_index(f"residency.holdings[{place}].site", holding.site, len(data.sites))
+    for place, moment in enumerate(data.history):
+        for change in moment.changes:
+            _require_index(f"a site of history[{place}]", change.site, len(data.sites))
+    for earlier, later in pairwise(data.history):
+        if later.time_ns < earlier.time_ns:
+            raise ValueError("history goes back in time")
 
 
 def _check_timeline(name: str, samples: Sequence[Sample | Resident], peak: int) -> None:

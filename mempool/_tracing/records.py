@@ -85,6 +85,7 @@ class Frame:
     source: str = ""
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
+    in_loop: bool | None = None  # within its function; None if its text is unknown
 
 
 class Site(NamedTuple):
@@ -143,6 +144,47 @@ class DeviceUsage:
     resolution_ns: int
     timeline: tuple[Sample, ...]
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self.allocation_count or self.peak_bytes or self.refusal_count)
+
+
+class Holding(NamedTuple):
+    """A site's resident memory: its blocks, as far as they were written, and its estimates."""
+
+    site: int
+    block_count: int
+    written_bytes: int
+    unwritten_bytes: int
+    estimated_bytes: int
+
+
+@dataclass(frozen=True)
+class Residency:
+    """What the sites held when they held most, and the other causes at the resident peak.
+
+    An estimate at the host's root is growth for which no line could be found.
+    """
+
+    peak_ns: int
+    earlier_bytes: int
+    kept_bytes: int
+    tracer_bytes: int
+    holdings: tuple[Holding, ...]
+
+
+class Change(NamedTuple):
+    """What a site holds from now on: its blocks, written or not, and its estimates."""
+
+    site: int
+    nbytes: int
+
+
+class Moment(NamedTuple):
+    time_ns: int
+    cpu_ns: int
+    changes: tuple[Change, ...]
+
 
 @dataclass(frozen=True)
 class SparsityFinding:
@@ -180,3 +222,6 @@ class TraceData:
     clock_ns: int = 0  # when it began, by the machine's monotonic clock
     process: Process | None = None
     complete: bool = True
+    residency: Residency | None = None
+    history: tuple[Moment, ...] = ()
+    write_error: int = 0  # the errno that kept a later checkpoint from replacing this one

@@ -10,6 +10,7 @@ from mempool._sizes import format_size
 from mempool._tables import (
     Cell,
     Code,
+    Figure,
     Table,
     as_html,
     count,
@@ -22,9 +23,11 @@ from mempool._tables import (
 from mempool._tracing import processes
 from mempool._tracing.advice import advise
 from mempool._tracing.comparison import compare
-from mempool._tracing.lines import Line, lines_by_device, memory_name
+from mempool._tracing.growth import WHOLE_RUN, Growth, Window, check_window, growing
+from mempool._tracing.lines import HOST, Line, memory_name, place
 from mempool._tracing.records import TraceData
 from mempool._tracing.span_groups import group_spans, path_of
+from mempool._tracing.summary import summarise
 
 Item = TypeVar("Item")
 
@@ -39,11 +42,10 @@ class Report:
 
     def text(self) -> str:
         parts = ["\n".join(map(printable, [self.title, *self.summary]))]
+        parts.append(_text_list("Advice", self.advice))
         parts += [table.text() for table in self.tables]
-        for heading, items in (("Advice", self.advice), ("Notes", self.notes)):
-            if items:
-                parts.append("\n".join([heading, *map(_bullet, items)]))
-        return "\n\n".join(parts)
+        parts.append(_text_list("Notes", self.notes))
+        return "\n\n".join(filter(None, parts))
 
     def html(self) -> str:
         return self.opening_html() + self.tables_html()
@@ -62,83 +64,97 @@ def _bullet(text: str) -> str:
     return "  - " + "\n    ".join(lines)
 
 
+def _text_list(heading: str, items: list[str]) -> str:
+    return "\n".join([heading, *map(_bullet, items)]) if items else ""
+
+
 def _html_list(heading: str, items: list[str]) -> str:
     entries = "".join(f"<li>{as_html(item)}</li>" for item in items)
     return f"<h3>{heading}</h3><ul>{entries}</ul>" if items else ""
 
 
 def build_report(
-    run: Sequence[TraceData], baseline: TraceData | None = None, top: int = 8
+    run: Sequence[TraceData],
+    baseline: TraceData | None = None,
+    top: int = 8,
+    window: Window = WHOLE_RUN,
 ) -> Report:
     """`run` is the first process's trace, and then its workers'."""
     if top < 1:
         raise ValueError(f"top must be at least 1, not {top!r}")
-    first, advice = run[0], []
-    tables = list(compare(first, baseline, top)) if baseline else []
+    check_window(window, run)
+    lines, growths = processes.joint_lines(run), growing(run, window)
+    tables = list(compare(run[0], baseline, top)) if baseline else []
+    tables.append(_growth_table(growths, window, len(run), top))
     if len(run) > 1:
         tables += processes.process_tables(run, top)
-        title = "Lines holding each process's peak, summed"
-        tables.append(_line_table(title, processes.joint_lines(run), _at_peak, top))
+    everybody = "all processes, " if len(run) > 1 else ""
+    for device, its_lines in lines.items():
+        for title, amounts in LINE_TABLES.items():
+            title += f" ({everybody}{memory_name(device)})"
+            tables.append(_line_table(title, its_lines, amounts, top))
     for who, data in processes.detailed(run):
-        lines = lines_by_device(data)
-        for device, its_lines in zip(data.devices, lines, strict=True):
-            for title, amounts in LINE_TABLES.items():
-                title += f" ({who}{memory_name(device.name)})"
-                tables.append(_line_table(title, its_lines, amounts, top))
+        if who and processes.has_vanished(data):
+            for device, its_lines in processes.joint_lines([data]).items():
+                title = f"Lines holding the peak ({who}{memory_name(device)})"
+                tables.append(_line_table(title, its_lines, _at_peak, top))
         for table in *_span_tables(data, top), *_sparsity_tables(data, top):
             tables.append(replace(table, title=f"{table.title}, {who[:-2]}") if who else table)
-        advice += [f"In {who}{each}" if who else each for each in advise(data, lines, top)]
-    root = first.nodes[0]
+    root = run[0].nodes[0]
     ending = f", ended by {root.error}" if root.error else ""
+    nothing = [] if growths or window.is_whole else [f"No line grew {_stretch(window)}."]
+    notes = [note for _, data in processes.detailed(run) for note in _notes(data)]
     return Report(
         f"{root.name}: {format_duration(root.host_total_time_ns or 0)}{ending}",
-        [*_on_completeness(run), *_summary(first), *_joint_summary(run)],
-        advice,
+        [*summarise(run), *nothing],
+        advise(run, lines, growths, top),
         [table for table in tables if table.rows],
-        list(dict.fromkeys(note for _, data in processes.detailed(run) for note in _notes(data))),
+        list(dict.fromkeys([*_on_estimates(lines.get(HOST, [])), *notes])),
     )
 
 
-def _on_completeness(run: Sequence[TraceData]) -> Iterator[str]:
-    unknown = "was killed, crashed or is still running"
-    if not run[0].complete:
-        cause = unknown if processes.has_vanished(run[0]) else f"ended by {run[0].nodes[0].error}"
-        missing = "Up to a second may be missing, or more if the disk was full"
-        yield f"This trace is incomplete: the process {cause}. {missing}."
-    if pids := [str(processes.pid_of(data)) for data in run[1:] if processes.has_vanished(data)]:
-        more = f" and {len(pids) - 4} more" if len(pids) > 4 else ""
-        yield f"The trace of worker {', '.join(pids[:4])}{more} is incomplete: it {unknown}."
+def _stretch(window: Window) -> str:
+    end = "the end" if window.end is None else f"{window.end:g} s"
+    return f"from {window.start or 0:g} s to {end}"
 
 
-def _summary(data: TraceData) -> Iterator[str]:
-    if not data.devices:
-        yield "No arrays were allocated." if data.complete else "It ends before any allocation."
-    for number, device in enumerate(data.devices):
-        native = sum(s.peak_bytes for s in data.sites if s.device == number and s.is_native)
-        parts = f" (arrays {format_size(device.peak_bytes - native)}, native {format_size(native)})"
-        refusals = f"; refused {device.refusal_count:,}" if device.refusal_count else ""
-        yield (
-            f"{memory_name(device.name)}: peak {format_size(device.peak_bytes)}"
-            f"{parts if native else ''} at {format_duration(device.peak_ns)}"
+def _marked(figure: Figure, is_estimate: bool) -> Figure:
+    return figure._replace(text=f"~{figure.text}") if is_estimate else figure
+
+
+def _growth_table(growths: list[Growth], window: Window, process_count: int, top: int) -> Table:
+    rows: list[list[Cell]] = []
+    for growth in growths[:top]:
+        rate = size(round(growth.bytes_per_second))
+        figures = size(growth.nbytes), rate._replace(text=f"{rate.text}/s")
+        rows.append(
+            [
+                *(_marked(figure, growth.is_estimate) for figure in figures),
+                *([count(growth.process_count)] if process_count > 1 else []),
+                memory_name(growth.device).removesuffix(" memory"),
+                Line(growth.frame).code(),
+            ]
         )
-        yield (
-            f"  reserved up to {format_size(device.peak_reserved_bytes)}"
-            f"; allocations {device.allocation_count:,} ({format_size(device.allocated_bytes)})"
-            f"; alive at the end {format_size(device.final_bytes)}{refusals}"
-        )
-    if data.resident:
-        yield (
-            f"resident memory: peak {format_size(data.peak_resident_bytes)}, "
-            f"from {format_size(data.resident[0].resident_bytes)} at the start"
-        )
+    return Table(
+        "Lines that keep growing" if window.is_whole else f"Lines that grew {_stretch(window)}",
+        ("growth", "rate", *(["processes"] if process_count > 1 else []), "device", "line"),
+        rows,
+        f"and {len(growths) - top:,} more" if len(growths) > top else "",
+    )
 
 
-def _joint_summary(run: Sequence[TraceData]) -> Iterator[str]:
-    if len(run) > 1:
+def _on_estimates(lines: list[Line]) -> Iterator[str]:
+    if any(line.is_estimate for line in lines):
         yield (
-            f"all {len(run):,} processes at once: peak {format_size(processes.joint_peak(run))}"
-            f"; resident {format_size(processes.joint_resident_peak(run))}, "
-            "with shared pages counted for each"
+            "A figure marked ~ is an estimate, from samples of Python's objects, small blocks and "
+            "the growth of resident memory."
+        )
+    unwritten = sum(line.unwritten_bytes for line in lines)
+    if unwritten >= max(sum(line.peak_bytes for line in lines) // 10, 2**20):
+        most = max(lines, key=lambda line: line.unwritten_bytes)
+        yield (
+            f"{format_size(unwritten)} was allocated but not written at the peak, most of it by "
+            f"{place(most.frame)}. It took no memory, and is left out of the lines' figures."
         )
 
 
@@ -165,7 +181,10 @@ def _line_table(
     rows: list[list[Cell]] = []
     for line in ranked[:top]:
         nbytes, blocks = amounts(line)
-        rows.append([size(nbytes), share(nbytes, total), count(blocks), line.kind, line.code()])
+        is_peak = amounts is _at_peak
+        figure = _marked(size(nbytes), is_peak and line.is_estimate)
+        kind = line.peak_kind if is_peak else line.kind
+        rows.append([figure, share(nbytes, total), count(blocks), kind, line.code()])
     rest = sum(amounts(line)[0] for line in ranked[top:])
     footnote = f"and {format_size(rest)} from {len(ranked) - top:,} more" if rest else ""
     return Table(title, ("bytes", "share", "blocks", "kind", "line"), rows, footnote)
@@ -227,10 +246,11 @@ def _notes(data: TraceData) -> Iterator[str]:
         if device.earlier_bytes:
             yield (
                 f"{format_size(device.earlier_bytes)} of {memory_name(device.name)} was already "
-                "live when the trace began. It counts as reserved, but not as live."
+                "live when the trace began. It is no line's."
             )
     if data.process and data.process.why_not_malloc:
-        yield f"Native blocks were not traced: {data.process.why_not_malloc}."
+        fate = "are only estimated" if data.residency else "were not traced"
+        yield f"Native blocks {fate}: {data.process.why_not_malloc}."
     if data.sampled_allocations:
         yield (
             f"{data.sampled_allocations:,} arrays under 1 KiB were counted by sampling, so each "

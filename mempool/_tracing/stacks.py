@@ -2,6 +2,8 @@
 
 import linecache
 import os
+import re
+import sys
 import sysconfig
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +14,9 @@ from mempool._tracing.records import Frame, Site
 CONTEXT_LINES = 3
 MAX_SOURCE_WIDTH = 200
 MAX_SOURCE_BYTES = 2**24
+LOOP = re.compile(r"\s*(async\s+)?(for\s.*\bin\b|while\b)")
+FUNCTION = re.compile(r"\s*(async\s+)?def\s")
+CELL = "Cell "  # how the name of a notebook's cell starts
 
 
 class Sources(NamedTuple):
@@ -19,12 +24,22 @@ class Sources(NamedTuple):
 
     library_prefixes: tuple[str, ...]
     lines_of: Callable[[str], list[str]]
+    name_of: Callable[[str], str] = str
 
 
 @cache
 def own_sources() -> Sources:
     folders = sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__))
-    return Sources(("<frozen ", *(folder + os.sep for folder in folders)), read_lines)
+    return Sources(
+        ("<frozen ", *(folder + os.sep for folder in folders)), read_lines, name_in_notebook
+    )
+
+
+def name_in_notebook(file: str) -> str:
+    """A cell's code has a made-up file name, which IPython can turn into "Cell In[2]"."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name = getattr(shell.compile, "format_code_name", lambda _: None)(file) if shell else None
+    return " ".join(name) if name else file
 
 
 def read_lines(file: str) -> list[str]:
@@ -68,8 +83,25 @@ def _read_frame(file: str, line: int, function: str, sources: Sources) -> Frame:
         return tuple(each.rstrip()[:MAX_SOURCE_WIDTH] for each in lines)
 
     source = "".join(text(line, line + 1))
+    in_loop = _is_in_loop(sources.lines_of(file), line) if source else None
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
     if is_installed or file.startswith(sources.library_prefixes):
-        return Frame(file, line, function, True, source)
+        return Frame(file, line, function, True, source, in_loop=in_loop)
     before, after = text(line - CONTEXT_LINES, line), text(line + 1, line + 1 + CONTEXT_LINES)
-    return Frame(file, line, function, False, source, before, after)
+    return Frame(sources.name_of(file), line, function, False, source, before, after, in_loop)
+
+
+def _is_in_loop(lines: list[str], line: int) -> bool:
+    """Go by indentation, since parsing every file would hold up the program's exit."""
+    indent = sys.maxsize
+    for number in reversed(range(line)):
+        text = lines[number]
+        code = text.lstrip()
+        if not code or code[0] in "#)]}" or len(text) - len(code) >= indent:
+            continue
+        if LOOP.match(text):
+            return True
+        indent = len(text) - len(code)
+        if not indent or FUNCTION.match(text):
+            break
+    return False

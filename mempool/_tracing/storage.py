@@ -12,11 +12,11 @@ from mempool._sizes import format_size
 from mempool._trace_files import worker_files
 from mempool._tracing import consistency
 from mempool._tracing.checkpoint import recover
-from mempool._tracing.decoding import decoder
+from mempool._tracing.decoding import decode, parse_count, parse_fraction
 from mempool._tracing.records import TraceData
 
 FORMAT = "mempool-trace"
-VERSION = 2
+VERSION = 3
 HEADER = {"format": FORMAT, "version": VERSION}
 MAX_FILE_BYTES = 2**30
 HEAD_BYTES = 2**16
@@ -62,8 +62,11 @@ def _check_head(head: bytes, size: int) -> None:
     if size > MAX_FILE_BYTES:
         most = format_size(MAX_FILE_BYTES)
         raise ValueError(f"too large for a mempool trace: the most is {most}")
-    if not head.strip():
-        raise ValueError("the file is empty, as after a run that started no Python with mempool")
+    if re.fullmatch(rb"\s*([0-9a-f]{16})*", head):  # A process claims the file with such a mark.
+        raise ValueError(
+            "the file is empty, as after a run on a full disk, or one that started no Python with "
+            "mempool"
+        )
     text = head.decode(json.detect_encoding(head), "replace")
     if text.startswith("<!doctype html>"):
         raise ValueError("this is a page, not a trace: open it in a browser")
@@ -76,11 +79,16 @@ def _check_head(head: bytes, size: int) -> None:
 
 def _parse(content: bytes) -> object:
     try:
-        return json.loads(content)
+        return json.loads(
+            content,
+            parse_int=parse_count,
+            parse_float=parse_fraction,
+            parse_constant=parse_fraction,
+        )
     except (ValueError, RecursionError) as error:
         if FORMAT.encode() in content[:200]:
             raise ValueError(f"the trace is truncated or damaged: {error}") from None
-        raise ValueError(f"not a mempool trace, nor complete JSON: {error}") from None
+        raise ValueError(f"not a mempool trace, or a damaged one: {error}") from None
 
 
 def _decode(document: object, written_at: float) -> TraceData:
@@ -95,11 +103,10 @@ def _decode(document: object, written_at: float) -> TraceData:
             "reads: upgrade mempool"
         )
     try:
-        data: TraceData
         if "snapshot" in document:
             data = recover(document, written_at)
         else:
-            data = decoder(TraceData)(document)
+            data = decode(document, TraceData)
         consistency.check(data)
     except ValueError as error:
         raise ValueError(f"the trace is damaged: {error}") from None

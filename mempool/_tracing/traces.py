@@ -20,7 +20,7 @@ MOST_NODES = 1_000_000
 
 
 class Trace(Scope):
-    """A record of the arrays and native blocks made in a `with` block, on any thread. See `trace`.
+    """A record of the memory taken in a `with` block, on any thread. See `trace`.
 
     Once the block has ended it can be read, printed, saved and shown in a notebook.
     """
@@ -113,7 +113,7 @@ class Trace(Scope):
     @property
     def devices(self) -> dict[str, DeviceUsage]:
         """The totals, the peak and the timeline of each device that was asked for memory."""
-        return {device.name: device for device in self._data.devices}
+        return {device.name: device for device in self._data.devices if device.is_used}
 
     def save(self, path: FilePath) -> None:
         from mempool._tracing import storage
@@ -129,17 +129,36 @@ class Trace(Scope):
         loaded._workers = storage.load_workers(loaded._data, path)
         return loaded
 
-    def report(self, baseline: Trace | None = None, top: int = 8) -> str:
-        """Return what `mempool report` prints, with at most `top` rows in each table."""
+    def report(
+        self,
+        baseline: Trace | None = None,
+        top: int = 8,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> str:
+        """Return what `mempool report` prints, with at most `top` rows in each table.
+
+        With `start` or `end`, in seconds, it lists what grew between them.
+        """
+        from mempool._tracing.growth import Window
         from mempool._tracing.report import build_report
 
-        return build_report(self._run, _data_of(baseline), top).text()
+        return build_report(self._run, _data_of(baseline), top, Window(start, end)).text()
 
-    def write_html(self, path: FilePath, baseline: Trace | None = None) -> None:
+    def write_html(
+        self,
+        path: FilePath,
+        baseline: Trace | None = None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> None:
         """Write one page that works offline. This needs the extra `mempool[report]`."""
+        from mempool._tracing.growth import Window
         from mempool._tracing.page import write_page
 
-        write_page(self._run, _data_of(baseline), path)
+        write_page(self._run, _data_of(baseline), path, Window(start, end))
 
     def write_chrome(self, path: FilePath) -> None:
         """Write the spans and timelines in Chrome's trace event format, for Perfetto."""

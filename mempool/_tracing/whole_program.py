@@ -4,10 +4,8 @@ C keeps a checkpoint in the file all along. A process that ends in good order re
 finished trace.
 """
 
-import atexit
 import dataclasses
 import json
-import mmap
 import os
 import shlex
 import sys
@@ -30,9 +28,6 @@ from mempool._tracing.records import Process
 from mempool._tracing.stacks import own_sources
 from mempool._tracing.traces import DEFAULT_MAX_NODES, Trace
 
-# Untouched addresses, given up before saving, for a program that has used all that ulimit allows.
-# Free-threaded Python takes its own in aligned segments of 32 MiB.
-HEADROOM = 80 * 2**20
 # A service's workers are often stopped along with it, and take this long to write their traces.
 WORKERS_SECONDS = 0.3
 
@@ -44,14 +39,11 @@ class ProgramTrace:
         self._recording: Recording | None = None
         # The outermost Python that is traced: a shell script may start several.
         self._leader = int(os.environ.setdefault(f"MEMPOOL_RUN_LEADER_{run_id}", str(os.getpid())))
-        headroom = mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE)
         self._begin()
         after_fork(self._begin)
         for name in "execv", "execve":
             before(name, self._note_exec)
-        # These run last to first. Closing needs no memory.
         at_end(self._finish)
-        atexit.register(headroom.close)
 
     def _begin(self) -> None:
         self._recording = None

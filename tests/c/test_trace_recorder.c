@@ -17,7 +17,8 @@ static size_t read_reserved(const void *device) {
 
 static mp_recorder *new_recorder(void) {
     clock_ns = 0;
-    mp_recorder *recorder = mp_recorder_create((mp_recorder_hooks){read_clock, read_reserved});
+    mp_recorder *recorder =
+        mp_recorder_create((mp_recorder_hooks){read_clock, read_reserved, devices});
     EXPECT(recorder);
     return recorder;
 }
@@ -72,7 +73,7 @@ static void toggle_block(mp_recorder *recorder, model *expected, uint64_t *rando
         unsigned span = next_random(random) % expected->span_count;
         size_t size = 1 + next_random(random) % 40000;
         mp_call_stack frames = {1 + stack % 3, false, {stack, STACKS + stack % 3, 2 * STACKS}};
-        mp_recorder_allocated(recorder, &devices[device], address, (mp_amount){1, size}, &frames,
+        mp_recorder_allocated(recorder, &devices[device], address, (mp_amount){1, size}, 0, &frames,
                               span);
         expected->blocks[at].size = size;
         expected->blocks[at].device = device;
@@ -152,7 +153,7 @@ static void test_totals_stay_exact_when_sites_run_out(void) {
     for (uint32_t call = 0; call < CALLS; call++) {
         mp_call_stack frames = {2, false, {call, CALLS}};
         /* The same address each time, as if its pool had been destroyed. */
-        mp_recorder_allocated(recorder, devices, 64, (mp_amount){1, 10}, &frames, 0);
+        mp_recorder_allocated(recorder, devices, 64, (mp_amount){1, 10}, 0, &frames, 0);
     }
     mp_recorder_finish(recorder);
     EXPECT(recorder->sites.count == MP_MAX_SITES && recorder->shortened_stacks == 1002);

@@ -20,34 +20,36 @@ function addChart(title, hint, className) {
 }
 
 function drawTimeline(device) {
-  const [peakSeconds, peakBytes, peakText] = device.peak;
-  const drawn = [...device.reserved.bytes, ...device.resident.bytes];
-  const highest = drawn.reduce((a, b) => Math.max(a, b), Math.max(peakBytes, 1));
+  const names = ["live", "reserved", "resident"].filter((name) => device[name]?.bytes.length);
+  const drawn = names.flatMap((name) => device[name].bytes);
+  const highest = drawn.reduce((a, b) => Math.max(a, b), 1);
   const power = Math.min(Math.floor(Math.log2(highest) / 10), UNITS.length - 1);
-  const series = (name, style) => ({
+  const styles = {
+    live: { fill: "tozeroy", line: { shape: "hv", width: 1, color: "#2368b0" } },
+    reserved: { line: { shape: "hv", width: 1.5, color: "#d97a1a" } },
+    resident: { line: { shape: "hv", width: 2, color: "#1d2733" } },
+  };
+  const series = (name) => ({
     name,
     x: device[name].seconds,
     y: device[name].bytes.map((bytes) => bytes / 1024 ** power),
     mode: "lines",
     hovertemplate: `%{y:.2f} ${UNITS[power]}`,
-    ...style,
+    ...styles[name],
   });
-  const annotations = [
-    { x: peakSeconds, y: peakBytes / 1024 ** power, text: `peak ${peakText}`, ax: 0, ay: -22 },
-  ];
-  if (device.refusedAt !== null) {
+  const annotations = [];
+  if (device.peak) {
+    const [seconds, bytes, text] = device.peak;
+    annotations.push({ x: seconds, y: bytes / 1024 ** power, text: `peak ${text}`, ax: 0, ay: -22 });
+  }
+  if (device.refusedAt) {
     annotations.push({ x: device.refusedAt, y: 0, text: "refused", bgcolor: "#ffd9d4", ax: 0 });
   }
-  const gap = device.resident.bytes.length
-    ? "Between live and resident lie the cache, code, Python's objects and small blocks. "
-    : "";
+  const hint = "Drag over a stretch of time to see which lines grew in it; double-click to go back.";
+  const chart = addChart(`Timeline (${device.name})`, hint, "timeline");
   Plotly.newPlot(
-    addChart(`Timeline (${device.name})`, `${gap}Drag to zoom; double-click to go back.`, "timeline"),
-    [
-      series("live", { fill: "tozeroy", line: { shape: "hv", width: 1, color: "#2368b0" } }),
-      series("reserved", { line: { shape: "hv", width: 1.5, color: "#d97a1a" } }),
-      series("resident", { line: { shape: "hv", width: 2, color: "#1d2733" } }),
-    ].filter((line) => line.y.length),
+    chart,
+    names.map(series),
     {
       height: 340,
       font: FONT,
@@ -55,11 +57,12 @@ function drawTimeline(device) {
       hovermode: "x unified",
       legend: { orientation: "h", x: 0, y: 1.12, traceorder: "normal" },
       xaxis: { title: { text: "seconds" }, exponentformat: "none", rangemode: "tozero" },
-      yaxis: { title: { text: UNITS[power] }, rangemode: "tozero" },
+      yaxis: { title: { text: UNITS[power] }, rangemode: "tozero", fixedrange: true },
       annotations,
     },
     CHART_OPTIONS,
   );
+  followDrags(chart, device);
 }
 
 function drawFlameGraph({ name, flame }) {
@@ -97,7 +100,7 @@ function drawFlameGraph({ name, flame }) {
   );
 }
 
-for (const device of content.devices) {
+for (const device of content.timelines) {
   drawTimeline(device);
-  if (device.flame.length) drawFlameGraph(device);
+  if (device.flame?.length) drawFlameGraph(device);
 }
