@@ -2,12 +2,14 @@
 
 /* Probing costs about the same for every 64 KiB of a block, up to a limit. */
 enum { EFFORT_PER_LOOK = 1024, MOST_EFFORT_PER_BLOCK = 64, SLOTS_PER_LOOK = 1 << 14 };
+enum { LONGEST_REST = 32 };
 
 typedef struct {
     uint64_t address;
     size_t size, written;
     uint32_t site;
-    bool is_new; /* `written` is then only presumed */
+    uint8_t rest, rested; /* in looks: a block that has not changed is probed less often */
+    bool is_new;          /* `written` is then only presumed */
 } unfilled_block;
 
 static void add_to(mp_holding *holding, const mp_holding *change) {
@@ -39,7 +41,7 @@ void mp_holdings_add_block(mp_holdings *holdings, mp_sites *sites, uint32_t site
         mp_trace_reserve(&holdings->unfilled, sizeof(unfilled_block))) {
         written = mp_min(size, mp_max(kept, mp_excess(MP_PRESUMED_BYTES, holdings->presumed)));
         unfilled_block *block = mp_table_insert(&holdings->unfilled, sizeof *block, address);
-        *block = (unfilled_block){address, size, written, site, true};
+        *block = (unfilled_block){address, size, written, site, 0, 0, true};
         holdings->new_count++;
         holdings->presumed += written;
     }
@@ -75,6 +77,9 @@ static bool look_at(mp_holdings *holdings, mp_sites *sites, unfilled_block *bloc
     size_t rise = written - block->written;
     apply(holdings, &sites->items[block->site], (mp_holding){.written = rise, .unwritten = -rise});
     block->written = written;
+    if (block->rested > 1) holdings->late_bytes += rise;
+    block->rest = rise ? 0 : (uint8_t)mp_min(block->rest + 1u, LONGEST_REST);
+    block->rested = 0;
     if (written < block->size) return false;
     mp_table_remove(&holdings->unfilled, sizeof *block, block);
     return true;
@@ -86,7 +91,7 @@ void mp_holdings_look(mp_holdings *holdings, mp_sites *sites, mp_probe probe) {
     while (slots && table->count && effort < EFFORT_PER_LOOK) {
         size_t at = holdings->next_slot % table->capacity;
         unfilled_block *block = (unfilled_block *)mp_table_slot(table, sizeof *block, at);
-        if (block->address) {
+        if (block->address && block->rested++ >= block->rest / 2) {
             effort += mp_min(block->size / MP_SMALLEST_WATCHED, MOST_EFFORT_PER_BLOCK);
             if (look_at(holdings, sites, block, probe)) continue; /* Another may have moved in. */
         }

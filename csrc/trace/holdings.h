@@ -23,7 +23,10 @@ typedef struct {
     mp_table unfilled;
     size_t next_slot;           /* of `unfilled`, where the last look stopped */
     size_t new_count, presumed; /* of the blocks that have not been looked at */
-    size_t freed_bytes;         /* written ones, which the pool may keep; its reader resets it */
+    /* Their reader resets these. */
+    size_t freed_bytes; /* written ones, which the pool may keep */
+    size_t
+        late_bytes; /* that were found written only after a rest, and so may have been estimated */
 } mp_holdings;
 
 static inline size_t mp_resident_part(const mp_holding *holding) {

@@ -90,7 +90,7 @@ static void note_held_peak(mp_recorder *recorder) {
 
 /* Blocks that die with their pool are never reported freed, so the address may still be taken. */
 static bool make_room_for_block(mp_recorder *recorder, uintptr_t address) {
-    mp_recorder_freed(recorder, address);
+    mp_recorder_freed(recorder, address, &(size_t){0});
     return mp_trace_reserve(&recorder->blocks, sizeof(mp_live_block));
 }
 
@@ -158,10 +158,11 @@ void mp_recorder_count(mp_recorder *recorder, const void *identity, mp_amount am
     recorder->sampled_allocations += amount.count;
 }
 
-bool mp_recorder_freed(mp_recorder *recorder, uintptr_t address) {
+bool mp_recorder_freed(mp_recorder *recorder, uintptr_t address, size_t *size) {
     mp_live_block *slot = mp_table_find(&recorder->blocks, sizeof *slot, address);
     if (!slot) return false;
     mp_live_block block = *slot;
+    *size = block.size;
     mp_table_remove(&recorder->blocks, sizeof *slot, slot);
     mp_call_site *site = &recorder->sites.items[block.site];
     if (!block.count) {
@@ -201,7 +202,7 @@ bool mp_recorder_resident(mp_recorder *recorder, size_t resident, size_t pool_by
     mp_sample *now = &recorder->resident_now;
     mp_holdings *holdings = &recorder->holdings;
     mp_reading reading = {elapsed_ns(recorder), resident, pool_bytes, mp_trace_own_bytes()};
-    size_t written = holdings->total.written;
+    size_t written = holdings->total.written, growth = mp_excess(resident, now->live);
     if (resident != now->live || holdings->new_count)
         mp_holdings_look(holdings, &recorder->sites, probe);
     if (!resident) return false;
@@ -214,12 +215,12 @@ bool mp_recorder_resident(mp_recorder *recorder, size_t resident, size_t pool_by
                                         recorder->devices[HOST]->root_site, &reading);
     mp_holdings_note_peak(holdings, reading.time_ns);
     /* Probes are too rough to tell, while a pool's block is being filled. */
-    return is_growing && holdings->total.written == written;
+    return is_growing && 2 * mp_excess(holdings->total.written, written) < growth;
 }
 
-void mp_recorder_caught(mp_recorder *recorder, const mp_call_stack *stack) {
+void mp_recorder_caught(mp_recorder *recorder, const mp_call_stack *stack, size_t bytes) {
     mp_remainder_charge(&recorder->remainder, &recorder->holdings, &recorder->sites,
-                        locate_on_host(recorder, stack));
+                        locate_on_host(recorder, stack), bytes);
     note_held_peak(recorder);
 }
 

@@ -78,16 +78,17 @@ void mp_recorder_estimated(mp_recorder *recorder, uintptr_t address, size_t size
                            const mp_call_stack *stack);
 /* Adds to the totals blocks of which nothing else is known. */
 void mp_recorder_count(mp_recorder *recorder, const void *device, mp_amount amount);
-/* False for an unknown address, such as one that is older than the trace. */
-bool mp_recorder_freed(mp_recorder *recorder, uintptr_t address);
+/* False for an unknown address, such as one that is older than the trace. Otherwise it sets
+ * `*size`. */
+bool mp_recorder_freed(mp_recorder *recorder, uintptr_t address, size_t *size);
 void mp_recorder_refused(mp_recorder *recorder, const void *device, size_t size,
                          const mp_call_stack *stack);
 /* Takes in the process's figures; a `resident` of 0 is unknown. Returns whether it has just grown,
  * mostly by memory that no block accounts for. */
 bool mp_recorder_resident(mp_recorder *recorder, size_t resident, size_t pool_bytes,
                           mp_probe probe);
-/* Charges to a stack all such growth that is waiting. */
-void mp_recorder_caught(mp_recorder *recorder, const mp_call_stack *stack);
+/* Charges to a stack about `bytes` of such growth, as far as any is waiting. */
+void mp_recorder_caught(mp_recorder *recorder, const mp_call_stack *stack, size_t bytes);
 /* Adds a moment to the history, if one is due or this is the last. */
 void mp_recorder_note_moment(mp_recorder *recorder, uint64_t (*cpu_ns)(void), bool is_last);
 /* Ends the timelines, and makes every site's `at_peak` valid. No event may follow. */

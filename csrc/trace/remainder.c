@@ -3,9 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_CHARGES = 1 << 12 };
+enum { ALLOWANCE_PER_BYTE = 5 };
 /* The newest arena of Python's is not full, and the kernel counts pages in batches. */
 #define LEAST_DOUBT MP_MIB
+#define BACKLOG_NS 100e6
+#define SUSPICION_NS 2000000000
 #define PATIENCE_NS 10e9
 #define LASTING_DEFICIT_NS 250000000
 
@@ -15,44 +17,69 @@ static size_t doubt_of(const mp_remainder *remainder) {
     return LEAST_DOUBT + (size_t)sqrt(sampled * MP_SMALL_SAMPLE_BYTES);
 }
 
-/* Leaves one charge for each site, in the place of its latest. */
-static void merge_charges(mp_remainder *remainder) {
-    uint32_t kept = remainder->count;
-    mp_charge *charges = remainder->charges, *end = charges + remainder->count;
-    for (uint32_t at = remainder->count; at--;) {
-        mp_charge *same = charges + kept;
-        while (same < end && same->site != charges[at].site)
-            same++;
-        if (same < end)
-            same->bytes += charges[at].bytes;
-        else
-            charges[--kept] = charges[at];
-    }
-    remainder->count -= kept;
-    memmove(charges, charges + kept, remainder->count * sizeof *charges);
+static size_t surplus_of(const mp_remainder *remainder) {
+    return remainder->gap > 0 ? mp_excess((size_t)remainder->gap, doubt_of(remainder)) : 0;
+}
+
+/* Its number, or MP_NO_INDEX if there is no memory. */
+static uint32_t find_or_add_charge(mp_remainder *remainder, uint32_t site) {
+    for (uint32_t at = remainder->count; at--;)
+        if (remainder->charges[at].site == site) return at;
+    mp_charge *charges =
+        mp_with_room(remainder->charges, remainder->count, &remainder->capacity, sizeof *charges);
+    if (!charges) return MP_NO_INDEX;
+    remainder->charges = charges;
+    charges[remainder->count] = (mp_charge){.site = site};
+    return remainder->count++;
 }
 
 static void charge(mp_remainder *remainder, mp_holdings *holdings, mp_sites *sites, uint32_t site,
                    size_t bytes) {
-    if (!bytes) return;
-    if (!remainder->count || remainder->charges[remainder->count - 1].site != site) {
-        if (remainder->count >= MOST_CHARGES && remainder->count == remainder->capacity)
-            merge_charges(remainder);
-        mp_charge *charges = mp_with_room(remainder->charges, remainder->count,
-                                          &remainder->capacity, sizeof *charges);
-        if (!charges) return;
-        remainder->charges = charges;
-        charges[remainder->count++] = (mp_charge){site, 0};
-    }
-    remainder->charges[remainder->count - 1].bytes += bytes;
+    uint32_t at = bytes ? find_or_add_charge(remainder, site) : MP_NO_INDEX;
+    if (at == MP_NO_INDEX) return;
+    remainder->charges[at].bytes += bytes;
     remainder->waiting -= bytes;
     remainder->gap -= (ptrdiff_t)bytes;
     mp_holdings_estimate(holdings, &sites->items[site], (ptrdiff_t)bytes);
 }
 
 void mp_remainder_charge(mp_remainder *remainder, mp_holdings *holdings, mp_sites *sites,
-                         uint32_t site) {
-    charge(remainder, holdings, sites, site, remainder->waiting);
+                         uint32_t site, size_t bytes) {
+    mp_suspect *suspect = &remainder->suspects[remainder->catches % MP_SUSPECTS];
+    if (suspect->site != site) {
+        remainder->catches++;
+        suspect = &remainder->suspects[remainder->catches % MP_SUSPECTS];
+        suspect->allowance = 0;
+    }
+    size_t allowance = mp_max(suspect->allowance, ALLOWANCE_PER_BYTE * bytes);
+    *suspect = (mp_suspect){site, allowance, remainder->last.time_ns};
+    charge(remainder, holdings, sites, site, mp_min(bytes, remainder->waiting));
+    uint32_t at = find_or_add_charge(remainder, site);
+    if (at == MP_NO_INDEX) return;
+    mp_charge latest = remainder->charges[at];
+    memmove(&remainder->charges[at], &remainder->charges[at + 1],
+            (remainder->count - 1 - at) * sizeof latest);
+    remainder->charges[remainder->count - 1] = latest;
+}
+
+/* Growth that has waited a little is shared among the suspects, and later goes to nobody. */
+static void charge_backlog(mp_remainder *remainder, mp_holdings *holdings, mp_sites *sites,
+                           uint32_t nobody, double elapsed_ns) {
+    mp_suspect *end = remainder->suspects + MP_SUSPECTS;
+    size_t allowed = 0;
+    for (mp_suspect *suspect = remainder->suspects; suspect < end; suspect++) {
+        if (remainder->last.time_ns - suspect->caught_ns > SUSPICION_NS) suspect->allowance = 0;
+        allowed += suspect->allowance;
+    }
+    double due = fmin(elapsed_ns / BACKLOG_NS, 1) * (double)remainder->waiting;
+    double share = fmin(due / (double)mp_max(allowed, 1), 1);
+    for (mp_suspect *suspect = remainder->suspects; suspect < end; suspect++) {
+        size_t bytes = mp_min((size_t)(share * (double)suspect->allowance), remainder->waiting);
+        suspect->allowance -= bytes;
+        charge(remainder, holdings, sites, suspect->site, bytes);
+    }
+    due = fmin(elapsed_ns / PATIENCE_NS, 1) * (double)remainder->waiting;
+    charge(remainder, holdings, sites, nobody, (size_t)due);
 }
 
 /* Takes as much of `*wanted` as `*stock` has. */
@@ -108,7 +135,8 @@ static void settle_deficit(mp_remainder *remainder, mp_holdings *holdings, mp_si
                            size_t shrinkage) {
     size_t deficit = remainder->gap < 0 ? (size_t)-remainder->gap : 0;
     deficit = mp_excess(deficit, doubt_of(remainder));
-    remainder->returned = mp_min(remainder->returned + shrinkage, deficit);
+    remainder->returned = mp_min(remainder->returned + shrinkage + holdings->late_bytes, deficit);
+    holdings->late_bytes = 0;
     if (!shrinkage) {
         deficit -= remainder->returned;
         release(remainder, holdings, sites, remainder->returned);
@@ -142,12 +170,9 @@ bool mp_remainder_read(mp_remainder *remainder, mp_holdings *holdings, mp_sites 
 
     size_t growth = mp_excess(reading->resident, before.resident);
     bool is_growing = growth && 2 * (remainder->gap - old_gap) >= (ptrdiff_t)growth;
-    double overdue = fmin((double)(reading->time_ns - before.time_ns) / PATIENCE_NS, 1);
-    size_t expired = (size_t)(overdue * (double)remainder->waiting);
-    size_t surplus = remainder->gap > 0 ? (size_t)remainder->gap : 0;
-    surplus = mp_excess(surplus, doubt_of(remainder));
-    remainder->waiting = mp_min(remainder->waiting + growth, surplus);
-    charge(remainder, holdings, sites, nobody, mp_min(expired, remainder->waiting));
+    remainder->waiting = mp_min(remainder->waiting, surplus_of(remainder));
+    charge_backlog(remainder, holdings, sites, nobody, (double)(reading->time_ns - before.time_ns));
+    remainder->waiting = mp_min(remainder->waiting + growth, surplus_of(remainder));
     settle_deficit(remainder, holdings, sites, mp_excess(before.resident, reading->resident));
     if (reading->resident > remainder->highest_resident) {
         remainder->highest_resident = reading->resident;

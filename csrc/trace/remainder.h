@@ -26,6 +26,15 @@ typedef struct {
     size_t bytes;
 } mp_charge;
 
+/* A stack that was caught may take a few times as much again, for the growth that nobody sees. */
+typedef struct {
+    uint32_t site;
+    size_t allowance;
+    uint64_t caught_ns;
+} mp_suspect;
+
+enum { MP_SUSPECTS = 32 };
+
 /* All zeros is a new one. */
 typedef struct {
     mp_reading last;
@@ -38,7 +47,9 @@ typedef struct {
     size_t returned; /* shrinkage that is yet to be undone */
     size_t least_deficit;
     uint64_t deficit_since_ns;
-    mp_charge *charges; /* oldest first */
+    mp_suspect suspects[MP_SUSPECTS];
+    unsigned catches;
+    mp_charge *charges; /* one for each site, the last to be caught last */
     uint32_t count, capacity;
 } mp_remainder;
 
@@ -46,9 +57,9 @@ typedef struct {
  * most of the process's growth since the last reading. */
 bool mp_remainder_read(mp_remainder *remainder, mp_holdings *holdings, mp_sites *sites,
                        uint32_t nobody, const mp_reading *reading);
-/* Charges what is waiting. */
+/* Charges up to `bytes` of what is waiting, and makes the site a suspect. */
 void mp_remainder_charge(mp_remainder *remainder, mp_holdings *holdings, mp_sites *sites,
-                         uint32_t site);
+                         uint32_t site, size_t bytes);
 
 /* malloc keeps the memory of a small block that is freed, and uses it for a later one. */
 static inline void mp_remainder_note_small(mp_remainder *remainder, bool is_freed) {

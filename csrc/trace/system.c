@@ -105,13 +105,13 @@ uint64_t mp_thread_cpu_ns(unsigned long thread) {
     return thread ? read_clock((clockid_t)(~thread << 3 | 6)) : 0;
 }
 
-size_t mp_thread_faults(unsigned long thread) {
-    char path[64], text[256];
+mp_thread_status mp_read_thread_status(unsigned long thread) {
+    char path[64], text[256], state = 0;
     size_t minor = 0;
     snprintf(path, sizeof path, "/proc/self/task/%lu/stat", thread);
     const char *name_end = strrchr(read_text(path, text, sizeof text), ')');
-    if (name_end) sscanf(name_end, ") %*s %*s %*s %*s %*s %*s %*s %zu", &minor);
-    return minor;
+    if (name_end) sscanf(name_end, ") %c %*s %*s %*s %*s %*s %*s %zu", &state, &minor);
+    return (mp_thread_status){minor, state == 'R' || state == 'D'};
 }
 
 #else
@@ -145,8 +145,8 @@ uint64_t mp_thread_cpu_ns(unsigned long thread) {
     return 0;
 }
 
-size_t mp_thread_faults(unsigned long thread) {
-    return 0;
+mp_thread_status mp_read_thread_status(unsigned long thread) {
+    return (mp_thread_status){0};
 }
 
 #endif

@@ -16,9 +16,14 @@ size_t mp_read_resident(void); /* 0 if unknown */
 size_t mp_probe_written(uintptr_t address, size_t size);
 void mp_end_probes(void);
 
-/* Of a thread, by the kernel's number for it; 0 if unknown. */
+typedef struct {
+    size_t faults;
+    bool is_runnable;
+} mp_thread_status;
+
+/* Of a thread, by the kernel's number for it; zeros if unknown. */
 uint64_t mp_thread_cpu_ns(unsigned long thread);
-size_t mp_thread_faults(unsigned long thread);
+mp_thread_status mp_read_thread_status(unsigned long thread);
 uint64_t mp_process_cpu_ns(void);
 uint64_t mp_own_cpu_ns(void);
 

@@ -172,7 +172,7 @@ static void work(void) {
         tick_ns = is_tracing ? mp_sample_process() : TICK_NS;
         bool is_ending = is_terminated;
         if (is_ending && has_written_ending) continue; /* Death would leave a draft behind. */
-        if (is_ending && is_tracing) mp_trace_read_process(MP_START_OR_END);
+        if (is_ending && is_tracing) mp_sample_boundary();
         pthread_mutex_lock(&mutex);
         int64_t now_ns = mp_os_now_ns();
         if (last_words && (is_ending || now_ns - usage_noted_ns >= BUSY_PERIOD_NS)) note_usage();
@@ -276,12 +276,12 @@ void mp_monitor_keep_usage(const char *path, const char *label) {
 
 void mp_monitor_begin(mp_recorder *recorder) {
     mp_trace_note_peak_resident(recorder, peak_resident_bytes());
-    mp_trace_read_process(MP_START_OR_END);
+    mp_sample_boundary();
     mp_service_start(&service);
 }
 
 void mp_monitor_end(mp_recorder *recorder, const char *ending) {
-    mp_trace_read_process(MP_START_OR_END);
+    mp_sample_boundary();
     pthread_mutex_lock(&mutex);
     if (recorder == kept_recorder) {
         if (ending && trace_file.path) write_trace(ending);

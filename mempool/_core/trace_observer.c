@@ -12,7 +12,6 @@
 #include "os/os.h"
 #include "trace/sampler.h"
 #include "trace/snapshot.h"
-#include "trace/system.h"
 #include "trace_arenas.h"
 #include "trace_stack.h"
 #include "trace_threads.h"
@@ -26,7 +25,6 @@ enum { REMEMBERED_THREADS = 64, FILTER_SIZE = 1 << 18 };
 #define LONGEST_WAIT_NS 2000000000L
 #define LONGEST_ESTIMATE_WAIT_NS 100000000L
 #define FRESH_LOOK_NS 200000
-#define LEAST_WAITING (256 * MP_KIB) /* that is worth a watch */
 
 typedef struct {
     mp_recorder *recorder;
@@ -158,9 +156,13 @@ static void record(const mp_backend *backend, void *block, mp_amount amount, siz
     }
 }
 
-static void forget(void *block) {
+/* Returns the size with which the block was recorded, or 0. */
+static size_t forget(void *block) {
+    size_t size = 0;
     for (unsigned at = 0; at < running_count; at++)
-        if (mp_recorder_freed(running[at].recorder, (uintptr_t)block)) count_recorded(block, -1);
+        if (mp_recorder_freed(running[at].recorder, (uintptr_t)block, &size))
+            count_recorded(block, -1);
+    return size;
 }
 
 static MP_NEVER_INLINE void record_array(const mp_backend *backend, void *block, size_t size,
@@ -191,8 +193,12 @@ static void on_array_freed(const mp_backend *backend, void *block) {
     unlock();
 }
 
+/* Slight growth goes unreported, so a resize is measured from the size that was last recorded. */
+static MP_THREAD_LOCAL size_t last_freed_size;
+
 static void on_native(void *block, size_t size, size_t old_size) {
     int error = errno;
+    if (old_size && last_freed_size) old_size = last_freed_size;
     if (lock_inside_malloc(LONGEST_WAIT_NS)) {
         record(host, block, (mp_amount){1, size}, old_size, true);
         unlock();
@@ -202,8 +208,9 @@ static void on_native(void *block, size_t size, size_t old_size) {
 
 static void on_native_freed(void *block) {
     int error = errno;
+    last_freed_size = 0;
     if (LOAD(*recorded_like(block)) && lock_inside_malloc(LONGEST_WAIT_NS)) {
-        forget(block);
+        last_freed_size = forget(block);
         unlock();
     }
     errno = error;
@@ -376,35 +383,13 @@ bool mp_trace_is_running(void) {
     return is_any_running;
 }
 
-/* Returns whether the thread at work is to be charged. Once it has been caught, it answers for all
- * growth until it moves. */
-static bool has_caught_thread(bool is_watch_ending, bool is_growing) {
-    static uint64_t caught_stay;
-    if (is_watch_ending && !is_growing) return false;
-    if (mp_threads_look(is_watch_ending) && is_watch_ending) caught_stay = mp_threads_stay();
-    return caught_stay && caught_stay == mp_threads_stay();
-}
-
-bool mp_trace_read_process(mp_occasion occasion) {
-    bool is_growing = false, is_waiting = false;
+void mp_trace_visit(void (*visit)(const mp_running *)) {
     lock();
-    size_t pool_bytes = mp_device_held_bytes(host), resident = mp_read_resident();
-    for (running_trace *trace = running; trace < running + running_count; trace++) {
-        is_growing |= mp_recorder_resident(trace->recorder, resident, pool_bytes, mp_probe_written);
-        is_waiting |= trace->recorder->remainder.waiting >= LEAST_WAITING;
-    }
-    mp_end_probes();
-    bool is_caught = is_waiting && reads_stacks && occasion != MP_START_OR_END &&
-                     has_caught_thread(occasion == MP_END_WATCH, is_growing);
-    for (running_trace *trace = running; trace < running + running_count; trace++) {
-        mp_call_stack stack;
-        begin_stack(&stack, false);
-        if (is_caught && mp_threads_read_stack(&trace->recorder->places, &stack))
-            mp_recorder_caught(trace->recorder, &stack);
-        mp_recorder_note_moment(trace->recorder, mp_process_cpu_ns, occasion == MP_START_OR_END);
-    }
+    mp_running traces = {.count = running_count, .reads_stacks = reads_stacks};
+    for (unsigned at = 0; at < running_count; at++)
+        traces.recorders[at] = running[at].recorder;
+    visit(&traces);
     unlock();
-    return is_waiting;
 }
 
 void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes) {

@@ -37,11 +37,14 @@ bool mp_trace_is_running(void);
 void mp_trace_estimated(void *block, size_t size);
 void mp_trace_estimate_freed(void *block);
 
-/* trace_sampling.h explains a watch. */
-typedef enum { MP_BEGIN_WATCH, MP_END_WATCH, MP_START_OR_END } mp_occasion;
-/* Gives the process's figures to every running recorder. Returns whether growth is waiting to be
- * charged. */
-bool mp_trace_read_process(mp_occasion occasion);
+typedef struct {
+    mp_recorder *recorders[MP_MAX_RUNNING_TRACES];
+    unsigned count;
+    bool reads_stacks;
+} mp_running;
+
+/* Calls `visit` with the lock that guards the recorders, and trace_threads.h, held. */
+void mp_trace_visit(void (*visit)(const mp_running *));
 
 /* The system's own peak is exact, and falls within the trace if it has risen since the first call.
  */

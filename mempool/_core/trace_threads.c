@@ -5,13 +5,16 @@
 #include "os/os.h"
 
 enum { MOST_THREADS = 256, FRAMES_COMPARED = 16, MOST_FRAMES = 2 * MP_MAX_STACK_DEPTH };
+enum { BRIEF_RUN_NS = 600000 };
 
 typedef struct {
     PyThreadState *state;
     unsigned long id; /* the kernel's, or 0 */
     uint64_t cpu_ns, position, moved_at;
+    bool is_waiting;
+    /* These are as of close looks. */
+    uint64_t close_cpu_ns, ran_ns, stayed_since;
     size_t faults;
-    bool has_run, is_waiting;
 } watched_thread;
 
 typedef struct {
@@ -117,12 +120,12 @@ static void follow(watched_thread *thread, const PyThreadState *state) {
     uint64_t cpu_ns = mp_thread_cpu_ns(thread->id);
     if (cpu_ns && cpu_ns == thread->cpu_ns) return;
     thread->cpu_ns = cpu_ns;
-    thread->has_run = true;
     python_frame *innermost = innermost_frame(state);
     uint64_t position = position_of(innermost);
     if (position == thread->position) return;
     thread->position = position;
     thread->moved_at = look_count;
+    thread->stayed_since = look_count;
     thread->is_waiting = is_waiting(innermost);
 }
 
@@ -157,17 +160,26 @@ static void follow_all(void) {
     }
 }
 
+/* Returns the thread's new faults. One that ran and then slept may be in another call by now. */
+static size_t look_closely(watched_thread *thread) {
+    thread->ran_ns = thread->cpu_ns - thread->close_cpu_ns;
+    thread->close_cpu_ns = thread->cpu_ns;
+    if (!thread->ran_ns) return 0;
+    size_t before = thread->faults;
+    mp_thread_status status = mp_read_thread_status(thread->id);
+    thread->faults = status.faults;
+    if (!status.is_runnable) thread->stayed_since = look_count;
+    return mp_excess(status.faults, before);
+}
+
 static watched_thread *most_faulting(void) {
     size_t all = mp_os_process_faults(), most = (all - process_faults) / 4;
     watched_thread *found = NULL;
     process_faults = all;
     for (watched_thread *thread = threads; thread < threads + thread_count; thread++) {
-        if (!thread->has_run) continue;
-        size_t before = thread->faults;
-        thread->faults = mp_thread_faults(thread->id);
-        thread->has_run = false;
-        if (mp_excess(thread->faults, before) <= most) continue;
-        most = thread->faults - before;
+        size_t faults = look_closely(thread);
+        if (faults <= most) continue;
+        most = faults;
         found = thread;
     }
     return found;
@@ -181,16 +193,19 @@ static watched_thread *last_moved(void) {
     return found;
 }
 
-bool mp_threads_look(bool by_faults) {
+bool mp_threads_look(bool is_close) {
+    static uint64_t last_close_look;
+    uint64_t previous = last_close_look;
     look_count++;
+    if (is_close) last_close_look = look_count;
     follow_all();
-    at_work = by_faults ? most_faulting() : NULL;
+    at_work = is_close ? most_faulting() : NULL;
     if (!at_work) at_work = last_moved();
-    return at_work && at_work->moved_at != look_count;
+    return at_work && at_work->stayed_since <= previous && at_work->ran_ns <= BRIEF_RUN_NS;
 }
 
 uint64_t mp_threads_stay(void) {
-    return at_work ? mp_mix(at_work->moved_at, (uintptr_t)at_work->state) | 1 : 0;
+    return at_work ? mp_mix(at_work->stayed_since, (uintptr_t)at_work->state) | 1 : 0;
 }
 
 /* ---- Its stack ---- */

@@ -12,10 +12,12 @@
 void mp_threads_initialize(void); /* with the GIL, and again in a forked child */
 
 /* Sees where every thread is. The one at work is then the one that has moved last, leaving out any
- * that waits for another thread or for a connection. If `by_faults`, one that has taken a good part
- * of the process's page faults comes first. Returns whether there is one, and it has not moved
- * since the previous look. */
-bool mp_threads_look(bool by_faults);
+ * that waits for another thread or for a connection.
+ *
+ * A look that `is_close` puts first a thread that has taken a good part of the process's page
+ * faults. It returns whether the one at work has stayed where it is since the previous close look:
+ * either it has not run at all, or it has run too briefly to have gone elsewhere and come back. */
+bool mp_threads_look(bool is_close);
 /* Changes whenever the thread at work moves, or another takes over. 0 if there is none. */
 uint64_t mp_threads_stay(void);
 /* Adds the frames of the thread at work to the stack. False if they could not be read. */

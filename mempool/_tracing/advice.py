@@ -30,6 +30,8 @@ def advise(
         if growth.is_steady and growth.nbytes >= NOTABLE_GROWTH * peaks.get(growth.device, 0)
     ]
     advice = [_on_leak(growth, len(run)) for growth in leaks[:top]]
+    if advice:
+        advice[0] += " Find what still refers to what it makes, and drop or bound that."
     for who, data in processes.detailed(run):
         refusals = [each for device in data.devices for each in _on_refusal(data, device)]
         advice += [f"In {who}{each}" if who else each for each in refusals]
@@ -48,8 +50,7 @@ def _on_leak(growth: Growth, process_count: int) -> str:
     where = f" in {growth.process_count:,} of {process_count:,} processes" * (process_count > 1)
     return (
         f"{place(growth.frame)} keeps growing{where}: by {about}{format_size(growth.nbytes)} of "
-        f"{memory_name(growth.device)}, at {format_size(round(growth.bytes_per_second))} a second. "
-        "Find what still refers to what it makes, and drop or bound that."
+        f"{memory_name(growth.device)}, at {format_size(round(growth.bytes_per_second))} a second."
     )
 
 

@@ -60,6 +60,8 @@ def _series_of_process(data: TraceData, process: int, offset_ns: int) -> Iterato
         values = list(accumulate(its_changes[number] for number in range(len(times))))
         if max(values) < LEAST_CHANGE:
             continue
+        for at in range(1, len(values) - 1):  # A moment may fall in the middle of a resize.
+            values[at] = max(values[at], min(values[at - 1], values[at + 1]))
         heaviest = max(sites[key], key=highest.__getitem__)
         callers = _callers(data, heaviest, blames[heaviest].frame)
         exact = sum(min(highest[site], data.sites[site].allocated_bytes) for site in sites[key])

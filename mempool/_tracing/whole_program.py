@@ -4,8 +4,11 @@ C keeps a checkpoint in the file all along. A process that ends in good order re
 finished trace.
 """
 
+import atexit
+import contextlib
 import dataclasses
 import json
+import mmap
 import os
 import shlex
 import sys
@@ -28,6 +31,9 @@ from mempool._tracing.records import Process
 from mempool._tracing.stacks import own_sources
 from mempool._tracing.traces import DEFAULT_MAX_NODES, Trace
 
+# Untouched addresses, given up at exit, for a program that has used all that ulimit allows. They are
+# enough to end the checkpoint, which stands if the trace cannot then be saved.
+HEADROOM = 4 * 2**20
 # A service's workers are often stopped along with it, and take this long to write their traces.
 WORKERS_SECONDS = 0.3
 
@@ -44,6 +50,8 @@ class ProgramTrace:
         for name in "execv", "execve":
             before(name, self._note_exec)
         at_end(self._finish)
+        with contextlib.suppress(OSError):  # Handlers run last to first, and this needs no memory.
+            atexit.register(mmap.mmap(-1, HEADROOM, mmap.MAP_PRIVATE).close)
 
     def _begin(self) -> None:
         self._recording = None

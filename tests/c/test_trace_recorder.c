@@ -66,7 +66,7 @@ static void toggle_block(mp_recorder *recorder, model *expected, uint64_t *rando
     unsigned at = next_random(random) % BLOCKS;
     uintptr_t address = 64 * (at + 1);
     if (expected->blocks[at].size) {
-        mp_recorder_freed(recorder, address);
+        mp_recorder_freed(recorder, address, &(size_t){0});
         expected->blocks[at].size = 0;
     } else {
         unsigned device = next_random(random) % DEVICES, stack = next_random(random) % STACKS;
@@ -182,7 +182,105 @@ static void test_sampling_keeps_totals_and_shares(void) {
     EXPECT(bytes[0] > TURNS * sizes[0] * 0.9 && bytes[0] < TURNS * sizes[0] * 1.1);
 }
 
+static size_t written_per_block;
+
+static size_t probe(uintptr_t address, size_t size) {
+    return mp_min(size, written_per_block);
+}
+
+static const mp_call_stack *stack_at(uint32_t place) {
+    static mp_call_stack frames;
+    frames = (mp_call_stack){1, false, {place}};
+    return &frames;
+}
+
+static mp_holding held_by(const mp_recorder *recorder, uint32_t place) {
+    for (uint32_t id = 0; id < recorder->sites.count; id++)
+        if (recorder->sites.items[id].place == place) return recorder->sites.items[id].held;
+    return (mp_holding){0};
+}
+
+static bool is_about(size_t bytes, size_t mebibytes) {
+    return bytes + 3 * MP_MIB > mebibytes * MP_MIB && bytes < (mebibytes + 3) * MP_MIB;
+}
+
+static bool read_mebibytes(mp_recorder *recorder, size_t resident, size_t pool) {
+    clock_ns += 1000;
+    return mp_recorder_resident(recorder, resident * MP_MIB, pool * MP_MIB, probe);
+}
+
+static void test_growth_is_charged_and_the_charge_of_its_size_undone(void) {
+    mp_recorder *recorder = new_recorder();
+    read_mebibytes(recorder, 10, 0);
+    EXPECT(read_mebibytes(recorder, 510, 0));
+    mp_recorder_caught(recorder, stack_at(1), MP_GIB);
+    EXPECT(read_mebibytes(recorder, 810, 0));
+    mp_recorder_caught(recorder, stack_at(2), MP_GIB);
+    read_mebibytes(recorder, 600, 0);
+    read_mebibytes(recorder, 310, 0);
+    read_mebibytes(recorder, 310, 0);
+    EXPECT(is_about(held_by(recorder, 1).estimated, 0));
+    EXPECT(is_about(held_by(recorder, 2).estimated, 300));
+    EXPECT(is_about(recorder->holdings.peak_bytes, 800));
+    mp_recorder_destroy(recorder);
+}
+
+static void test_a_block_that_is_not_written_hides_no_other_growth(void) {
+    mp_recorder *recorder = new_recorder();
+    read_mebibytes(recorder, 10, 0);
+    written_per_block = 100 * MP_MIB;
+    mp_recorder_allocated(recorder, devices, 64, (mp_amount){1, MP_GIB}, 0, stack_at(1), 0);
+    EXPECT(!read_mebibytes(recorder, 110, 1024));
+    EXPECT(read_mebibytes(recorder, 310, 1024));
+    mp_recorder_caught(recorder, stack_at(2), MP_GIB);
+    EXPECT(held_by(recorder, 1).written == 100 * MP_MIB);
+    EXPECT(is_about(held_by(recorder, 2).estimated, 200));
+    /* What the pool keeps is nobody's growth. */
+    mp_recorder_freed(recorder, 64, &(size_t){0});
+    read_mebibytes(recorder, 311, 1024);
+    EXPECT(recorder->remainder.at_highest.kept == 100 * MP_MIB);
+    EXPECT(is_about(recorder->remainder.waiting, 0));
+    mp_recorder_destroy(recorder);
+}
+
+static void test_growth_that_nobody_was_seen_to_cause_goes_to_nobody(void) {
+    mp_recorder *recorder = new_recorder();
+    read_mebibytes(recorder, 10, 0);
+    read_mebibytes(recorder, 110, 0);
+    clock_ns += 60000000000;
+    read_mebibytes(recorder, 110, 0);
+    mp_recorder_caught(recorder, stack_at(1), MP_GIB);
+    EXPECT(is_about(held_by(recorder, MP_NO_INDEX).estimated, 100));
+    EXPECT(is_about(held_by(recorder, 1).estimated, 0));
+    mp_recorder_destroy(recorder);
+}
+
+/* The clock goes up by one step for each block, so every moment tells what it should hold. */
+static void test_a_thinned_history_is_right_at_every_moment(void) {
+    enum { BLOCK = 32 << 10, STEP_NS = 7000000, LINES = 3 };
+    mp_recorder *recorder = new_recorder();
+    for (unsigned step = 1; step <= 5000; step++) {
+        clock_ns += STEP_NS;
+        mp_recorder_allocated(recorder, devices, 64 * step, (mp_amount){1, BLOCK}, 0,
+                              stack_at(step % LINES), 0);
+        mp_recorder_note_moment(recorder, read_clock, false);
+    }
+    const mp_history *history = &recorder->history;
+    size_t levels[1 + LINES] = {0};
+    EXPECT(history->halvings > 2 && history->count <= LINES * history->moment_count);
+    for (uint32_t at = 0, change = 0; at < history->moment_count; at++) {
+        for (; change < history->moments[at].end; change++)
+            levels[history->changes[change].site] = history->changes[change].bytes;
+        EXPECT(levels[1] + levels[2] + levels[3] == history->moments[at].time_ns / STEP_NS * BLOCK);
+    }
+    mp_recorder_destroy(recorder);
+}
+
 int main(void) {
+    test_growth_is_charged_and_the_charge_of_its_size_undone();
+    test_a_block_that_is_not_written_hides_no_other_growth();
+    test_growth_that_nobody_was_seen_to_cause_goes_to_nobody();
+    test_a_thinned_history_is_right_at_every_moment();
     test_sampling_keeps_totals_and_shares();
     test_random_program(1, 1000);
     test_random_program(2, 0); /* Every event at one instant: no peak may be netted away. */

@@ -3,6 +3,8 @@
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -24,11 +26,29 @@ def app(environ, start_response):
     return metrics(environ, start_response)
 """
 
+LEAKY_APP = """import numpy as np
+table, kept = np.ones(2**23), []
+def app(environ, start_response):
+    kept.append([str(number) for number in range(5000)])
+    start_response("200 OK", [])
+    return [b""]
+"""
+
 
 @pytest.mark.linux
 def test_workers_report_their_own_figures(tmp_path):
     (tmp_path / "service.py").write_text(APP)
-    run = [sys.executable, "-m", "mempool", "run", "--stats", "--trace", "run.json", "gunicorn"]
+    run = [
+        sys.executable,
+        "-m",
+        "mempool",
+        "run",
+        "--stats",
+        "--trace",
+        "run.json",
+        "-m",
+        "gunicorn",
+    ]
     with socket.create_server(("127.0.0.1", 0)) as listener:
         # Each worker is replaced after one request, so every answer comes from another.
         options = ["--preload", "-w2", "--max-requests=1", f"--bind=fd://{listener.fileno()}"]
@@ -58,3 +78,37 @@ def test_workers_report_their_own_figures(tmp_path):
     assert server.returncode == 0 and len(pids) == 2 and pids < {row.split()[0] for row in rows}
     workers = mempool.Trace.load(tmp_path / "run.json").workers
     assert sum(each.nodes[0].peak_live_bytes >= 2**23 for each in workers) == 2
+
+
+@pytest.mark.linux
+def test_a_leak_in_every_worker_is_said_once_and_first_though_they_end_idle(tmp_path):
+    (tmp_path / "service.py").write_text(LEAKY_APP)
+    run = [
+        sys.executable,
+        "-m",
+        "mempool",
+        "run",
+        "--trace",
+        "run.json",
+        "-m",
+        "gunicorn",
+        "--preload",
+    ]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [*run, "-w2", f"--bind=fd://{listener.fileno()}", "service:app"]
+        with subprocess.Popen(
+            command, cwd=tmp_path, env={"HOME": str(tmp_path)}, pass_fds=[listener.fileno()]
+        ) as server:
+            try:
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+                opener = build_opener(ProxyHandler({}))
+                with ThreadPoolExecutor(4) as clients:
+                    list(clients.map(lambda _: opener.open(url, timeout=60).read(), range(800)))
+                time.sleep(1.5)
+            finally:
+                server.terminate()
+    text = str(mempool.Trace.load(tmp_path / "run.json"))
+    assert text.splitlines()[1].startswith("resident memory of 3 processes")
+    advice = " ".join(text.split("Advice\n")[1].split("\n\n")[0].split())
+    assert "service.py:4 keeps growing in 2 of 3 processes" in advice.split(" - ")[0]
+    assert advice.count("service.py:4") == 1

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 manager = pytest.importorskip("jupyter_client.manager")
@@ -40,6 +41,20 @@ def test_the_extension_pools_later_cells_and_traces_one(start_kernel, tmp_path):
     [report] = run("%%mempool\ncopy = kept.copy()\n1 / 0", "error")
     assert "ended by ZeroDivisionError" in report["text/html"]
     assert run("%%mempool --fast\npass", "error") == []
+
+
+@pytest.mark.linux
+def test_a_cell_sees_a_library_with_its_own_allocator_and_is_named(start_kernel, tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    pytest.importorskip("pandas")
+    table = pytest.importorskip("pyarrow").table({name: np.arange(2.0**21) for name in "abcdefgh"})
+    parquet.write_table(table, tmp_path / "table.parquet", use_dictionary=False)
+    run = start_kernel(cwd=tmp_path)
+    run("%load_ext mempool\nimport pandas as pd, pyarrow.dataset")
+    [report] = run("%%mempool\nname = 'table.parquet'\nframe = pd.read_parquet(name)")
+    row = report["text/plain"].split("Lines holding the peak")[1].splitlines()[2]
+    assert row.endswith("Cell In[2], line 3 in <module>")
+    assert float(row.split()[0].lstrip("~")) > 100 and "keeps growing" not in report["text/plain"]
 
 
 def test_a_kernel_with_the_variables_of_env_is_pooled(start_kernel):

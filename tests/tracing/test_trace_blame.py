@@ -1,22 +1,22 @@
 """Which line is charged, and what it is advised."""
 
-import numpy as np
 import pytest
-
-import mempool
 
 INSTALLED = "/env/lib/site-packages"
 
 
-def function(file, body, **names):
-    exec(compile(f"def call():\n    {body}", file, "exec"), names := {"np": np, **names})
-    return names["call"]
+@pytest.fixture
+def advice_on(mempool_command):
+    """Runs a function as if it were in the given file."""
 
+    def run(file, body):
+        source = f"def call():\n    {body}"
+        program = f"import numpy as np; exec(compile({source!r}, {file!r}, 'exec')); call()"
+        mempool_command("run", "--trace=run.json", "program.py", program=program)
+        text = mempool_command("report", "run.json").stdout
+        return " ".join(text.partition("\nAdvice\n")[2].split("\n\n")[0].split())
 
-def report_on(call):
-    with mempool.trace() as trace:
-        call()
-    return " ".join(str(trace).split())
+    return run
 
 
 @pytest.mark.parametrize("server", ["", "gunicorn"])
@@ -25,7 +25,7 @@ def test_an_installed_application_is_charged_not_its_entry_point(mempool_command
     for package, code in {
         "gunicorn": "import app\ndef main(): app.main()",
         "app": "import pandas\ndef main():\n    table = pandas.load()",
-        "pandas": "import numpy\ndef load(): return numpy.ones(2**20)",
+        "pandas": "import numpy\ndef load(): return numpy.ones(2**22)",
     }.items():
         (packages / package).mkdir(parents=True)
         (packages / package / "__init__.py").write_text(code)
@@ -41,12 +41,22 @@ def test_an_installed_application_is_charged_not_its_entry_point(mempool_command
     assert lines[first].endswith(" app/__init__.py:3 in main") and "via pandas/" in lines[first + 2]
 
 
-def test_a_few_large_arrays_among_many_tiny_ones_do_not_pile_up():
-    body = "tiny = [np.empty(1) for _ in range(40)]\n    return np.empty(2**18), np.empty(2**18)"
-    text = report_on(function(f"{INSTALLED}/sklearn/scaler.py", body))
+def test_a_few_large_arrays_among_many_tiny_ones_do_not_pile_up(advice_on):
+    body = "tiny = [np.empty(1) for _ in range(40)]\n    return np.ones(2**21), np.ones(2**21)"
+    text = advice_on(f"{INSTALLED}/sklearn/scaler.py", body)
     assert "made inside sklearn" in text and "pile up" not in text and "out=" not in text
-    assert "pile up" not in report_on(function("mine.py", body))
+    assert "pile up" not in advice_on("mine.py", body)
 
 
-def test_arrays_that_a_loop_keeps_do():
-    assert "pile up" in report_on(function("mine.py", "[np.ones(2**15) for _ in range(9)]"))
+def test_arrays_that_a_loop_keeps_do(advice_on):
+    assert "pile up" in advice_on("mine.py", "[np.ones(2**18) for _ in range(9)]")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "body",
+    ["return np.ones(2**18)", "global kept; kept = np.zeros(2**28)", "import scipy.linalg"],
+    ids=["trivial", "never written", "import"],
+)
+def test_there_is_no_advice_that_the_trace_does_not_support(advice_on, body):
+    assert advice_on("mine.py", body) == ""

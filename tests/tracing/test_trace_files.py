@@ -12,6 +12,7 @@ import mempool
 # Written by the first release. It is never regenerated: every release must open it.
 EXAMPLE = Path(__file__).with_name("example-v1.json")
 CHECKPOINT = EXAMPLE.with_name("killed-v2.json")
+LEAK = EXAMPLE.with_name("leak-v3.json")
 
 
 def test_the_stored_example_opens():
@@ -52,9 +53,14 @@ def edited(change, source=EXAMPLE):
         (b"\x93NUMPY\x01\x00", "not a mempool trace"),
         (b"[" * 100_000, "not a mempool trace"),
         (b'{"traceEvents": []}', "not a mempool trace"),
-        (edited(lambda file: file.update(version=3)), "version 3, newer .* upgrade"),
-        (edited(lambda file: file.pop("sites")), "lacks sites"),
-        (edited(lambda file: file["nodes"][1].update(start_ns="1")), r"nodes\[1\].start_ns should"),
+        (edited(lambda file: file.update(version=4)), "version 4, newer .* upgrade"),
+        (b"0123456789abcdef", "full disk"),
+        (edited(lambda file: file.update(clock_ns=-1)), "-1 is not a whole number"),
+        (edited(lambda file: file.pop("sites")), "missing required field `sites`"),
+        (
+            edited(lambda file: file["nodes"][1].update(start_ns="1")),
+            r"got `str` .*nodes\[1\].start_ns",
+        ),
         (edited(lambda file: file["nodes"][1].update(parent_id=1)), r"nodes\[1\].parent_id is 1"),
         (edited(lambda file: file["devices"][0].update(peak_bytes=1)), "its sites add up to"),
         (edited(lambda file: file["devices"][0]["timeline"].reverse()), "goes back in time"),
@@ -98,16 +104,23 @@ def test_a_stored_checkpoint_opens_and_can_be_saved_as_a_trace(tmp_path):
     assert "(arrays 4.00 MiB, native 16." in str(trace) and trace.peak_resident_bytes > 2**24
 
 
+def test_a_stored_trace_with_a_history_opens():
+    assert "example.py:4 keeps growing" in str(mempool.Trace.load(LEAK))
+
+
+def test_an_old_trace_says_how_much_it_leaves_unexplained():
+    assert "is unexplained" in str(mempool.Trace.load(CHECKPOINT))
+
+
 def test_later_additions_are_ignored(tmp_path):
     def add(document):
         document["extra"] = document["nodes"][0]["extra"] = 1
-        document["sites"][0].append(1)
 
     (tmp_path / "later.json").write_bytes(edited(add))
     assert str(mempool.Trace.load(tmp_path / "later.json")) == str(mempool.Trace.load(EXAMPLE))
 
 
-@pytest.mark.parametrize("source", [EXAMPLE, CHECKPOINT], ids=lambda path: path.name)
+@pytest.mark.parametrize("source", [EXAMPLE, CHECKPOINT, LEAK], ids=lambda path: path.name)
 def test_any_damaged_value_is_refused_or_harmless(tmp_path, source):
     choices, path, refused = random.Random(0), tmp_path / "damaged.json", 0
 
@@ -177,6 +190,10 @@ def test_the_command_names_its_failures_and_spares_its_input(mempool_command, tm
         (["run.json", "--chrome", "./run.json"], "would be overwritten"),
         (["run.json", "--chrome", "absent/out.json"], "absent/out.json: its folder does not exist"),
         (["run.json", "--top", "0"], "at least 1"),
+        (["run.json", "--from", "0"], "kept no history"),
+        (["run.json", "--from", "2", "--to", "1"], "must be after"),
+        (["run.json", "--json", "--to", "nan"], "not nan"),
+        ([LEAK, "--from", "99"], "ends at"),
     ]:
         stderr = mempool_command("report", *arguments, status=2).stderr
         assert cause in stderr and "Traceback" not in stderr

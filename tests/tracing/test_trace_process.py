@@ -20,9 +20,12 @@ def report(mempool_command):
 
 
 def holders(figures):
-    """The whole mebibytes that each line held."""
-    lines = [line for line in figures["lines"] if line["bytes"] >= 4 * MIB]
-    return {line["line"]: line["bytes"] // MIB for line in lines}
+    """The whole mebibytes of each line's blocks, written or not."""
+    sizes = {
+        line["line"]: line["bytes"] - line["estimated_bytes"] + line["unwritten_bytes"]
+        for line in figures["lines"]
+    }
+    return {line: nbytes // MIB for line, nbytes in sizes.items() if nbytes >= 4 * MIB}
 
 
 @pytest.mark.linux
@@ -38,11 +41,12 @@ def test_native_blocks_go_to_their_line_and_span_with_or_without_the_gil(mempool
         thread.start(), thread.join()
         for _ in range(50):
             bytearray(2**20)
+        last = b'x' * 3 * 2**20
     """
     mempool_command(*TRACED, program=program)
     figures = report(mempool_command)
     assert holders(figures) == {7: 64, 6: 32, 4: 16, 3: 8} and figures["complete"]
-    assert figures["peak_bytes"] == sum(line["bytes"] for line in figures["lines"])
+    assert 120 * MIB < figures["peak_bytes"] < 125 * MIB
     assert 24 * MIB < figures["peak_resident_bytes"] < 100 * MIB
     assert mempool.Trace.load(tmp_path / "run.json").nodes[1].allocated_bytes == 2**25
 
@@ -158,7 +162,8 @@ def test_tiny_arrays_are_sampled_but_their_totals_are_exact(mempool_command, tmp
         mempool_command("run", "--arrays-only", *TRACED[1:], turns, program=program)
         counts.append(mempool.Trace.load(tmp_path / "run.json").devices["cpu"].allocation_count)
     assert counts[1] - counts[0] == 400_000
-    assert report(mempool_command)["lines"][0]["bytes"] == pytest.approx(200_000 * 800, rel=0.02)
+    line = report(mempool_command)["lines"][0]
+    assert line["bytes"] - line["estimated_bytes"] == pytest.approx(200_000 * 800, rel=0.02)
     assert "by sampling" in mempool_command("report", "run.json").stdout
 
 

@@ -17,15 +17,15 @@ def test_the_users_line_comes_before_library_frames(mempool_command):
         assert "numpy" not in sys.modules
         import numpy as np
         def build():
-            return np.ones((512, 512))
+            return np.ones((2048, 2048))
         kept = build()
         os.chdir("/")
     """
     assert mempool_command(*TRACED, program=program).stderr == ""
     lines = mempool_command("report", "run.json").stdout.splitlines()
     first = lines.index("Lines holding the peak (host memory)") + 2
-    assert "2.00 MiB" in lines[first] and lines[first].endswith(" program.py:5 in build")
-    assert lines[first + 1].strip() == "return np.ones((512, 512))"
+    assert " 32." in lines[first] and lines[first].endswith(" program.py:5 in build")
+    assert lines[first + 1].strip() == "return np.ones((2048, 2048))"
     assert lines[first + 2].strip().startswith("via numpy/")
 
 
@@ -155,7 +155,31 @@ def test_a_full_disk_is_not_reported_as_a_run_without_arrays(mempool_command):
     """
     mempool_command(*TRACED, program=program, status=-signal.SIGKILL)
     text = " ".join(mempool_command("report", "run.json").stdout.split())
-    assert "No arrays" not in text and "if the disk was full" in text
+    assert "No arrays" not in text and "This trace is incomplete" in text
+
+
+def test_a_checkpoint_that_cannot_be_replaced_says_why(mempool_command):
+    program = """
+        import os, resource, time
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        kept = b"x" * 2**25
+        time.sleep(0.6)
+    """
+    assert "cannot write the trace" in mempool_command(*TRACED, program=program).stderr
+    text = " ".join(mempool_command("report", "run.json").stdout.split())
+    assert "could not be written after" in text and "(File too large)" in text
+
+
+@pytest.mark.linux
+def test_a_trace_needs_few_addresses(mempool_command):
+    program = """
+        import time
+        kept = [bytes(100) + b"x" for _ in range(10**5)]
+        time.sleep(0.6)
+        print(open("/proc/self/status").read().split("VmSize:")[1].split()[0])
+    """
+    plain = int(mempool_command("run", "program.py", program=program).stdout)
+    assert int(mempool_command(*TRACED).stdout) - plain < 16 * 1024
 
 
 def test_a_killed_run_leaves_neither_an_empty_page_nor_an_old_one(mempool_command, tmp_path):
