@@ -169,7 +169,7 @@ def _at_peak(line: Line) -> tuple[int, int]:
 LINE_TABLES: dict[str, Callable[[Line], tuple[int, int]]] = {
     "Lines holding the peak": _at_peak,
     "Lines that churn most": lambda line: (line.freed_bytes, line.freed_count),
-    "Still alive at the end": lambda line: (line.final_bytes, line.final_count),
+    "Blocks still alive at the end": lambda line: (line.final_bytes, line.final_count),
 }
 
 
@@ -237,13 +237,14 @@ def _sparsity_tables(data: TraceData, top: int) -> Iterator[Table]:
 
 
 def _notes(data: TraceData) -> Iterator[str]:
+    is_worker = data.process is not None and not data.process.first
     for device in data.devices:
         if device.resolution_ns:
             yield (
                 f"The timeline of {memory_name(device.name)} was thinned to the lowest, highest "
                 f"and last value of every {format_duration(device.resolution_ns)}."
             )
-        if device.earlier_bytes:
+        if device.earlier_bytes and not is_worker:
             yield (
                 f"{format_size(device.earlier_bytes)} of {memory_name(device.name)} was already "
                 "live when the trace began. It is no line's."

@@ -31,7 +31,7 @@ from mempool._tracing.records import Process
 from mempool._tracing.stacks import own_sources
 from mempool._tracing.traces import DEFAULT_MAX_NODES, Trace
 
-# Untouched addresses, given up at exit, for a program that has used all that ulimit allows. They are
+# Untouched addresses, given up at exit, for a program that has used all that ulimit allows. That is
 # enough to end the checkpoint, which stands if the trace cannot then be saved.
 HEADROOM = 4 * 2**20
 # A service's workers are often stopped along with it, and take this long to write their traces.

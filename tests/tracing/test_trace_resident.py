@@ -3,7 +3,7 @@
 import inspect
 import json
 import signal
-import sys
+import sysconfig
 
 import numpy as np
 import pytest
@@ -11,6 +11,9 @@ import pytest
 import mempool
 
 MIB = 2**20
+needs_gil = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="objects come from mimalloc"
+)
 
 
 @pytest.fixture
@@ -63,6 +66,7 @@ def test_memory_that_is_given_back_is_released(figures_of):
 
 
 @pytest.mark.linux
+@needs_gil
 def test_a_service_that_mostly_sleeps_is_not_told_that_sleeping_leaks(figures_of):
     program = """
         import time, numpy as np
@@ -77,8 +81,7 @@ def test_a_service_that_mostly_sleeps_is_not_told_that_sleeping_leaks(figures_of
     growing = mebibytes(figures_of(program)["growing"])
     assert 8 not in growing and 6 not in growing and 7 not in growing
     assert growing[5] == pytest.approx(23, rel=0.3)
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
-        assert growing[4] == pytest.approx(41, rel=0.3)
+    assert growing[4] == pytest.approx(41, rel=0.3)
 
 
 @pytest.mark.linux
@@ -110,6 +113,7 @@ def test_from_and_to_ask_what_grew_between_two_times(mempool_command, tmp_path):
 
 
 @pytest.mark.linux
+@needs_gil
 def test_a_block_that_grows_counts_its_growth(mempool_command, tmp_path):
     program = """
         def build():

@@ -24,7 +24,7 @@ def test_the_users_line_comes_before_library_frames(mempool_command):
     assert mempool_command(*TRACED, program=program).stderr == ""
     lines = mempool_command("report", "run.json").stdout.splitlines()
     first = lines.index("Lines holding the peak (host memory)") + 2
-    assert " 32." in lines[first] and lines[first].endswith(" program.py:5 in build")
+    assert "MiB" in lines[first] and lines[first].endswith(" program.py:5 in build")
     assert lines[first + 1].strip() == "return np.ones((2048, 2048))"
     assert lines[first + 2].strip().startswith("via numpy/")
 

@@ -1,6 +1,6 @@
 // A timeline and a flame graph for each device.
 
-const CHART_OPTIONS = { responsive: true, displaylogo: false, showSendToCloud: false };
+const CHART_OPTIONS = { responsive: true, displaylogo: false, showTips: false, showSendToCloud: false };
 const FONT = { family: "system-ui, sans-serif" };
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
