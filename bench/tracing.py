@@ -25,7 +25,8 @@ from pathlib import Path
 from statistics import median
 
 import memray
-from contenders import ONE_THREAD, print_table
+from contenders import ONE_THREAD
+from reporting import print_table
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = [

@@ -1,7 +1,7 @@
 """From runs to figures and verdicts.
 
 Times are geometric means, so the mean of the rounds' speed-ups is exactly the ratio of the two
-times that the table shows. bench/false_verdicts.py measures how often these rules mislead.
+times that the table shows. bench programs verdicts measures how often these rules mislead.
 """
 
 import bisect
@@ -113,7 +113,8 @@ def _figures(runs: Sequence[Run]) -> dict[str, Any]:
         "page_faults": statistics.median_high(run.page_faults for run in runs),
         "peak_bytes": statistics.median_high(run.peak_bytes for run in runs),
     }
-    if idle := [run.idle_bytes for run in runs if run.idle_bytes is not None]:
+    idle = [run.idle_bytes for run in runs if run.idle_bytes is not None]
+    if idle:
         figures["idle_bytes"] = statistics.median_high(idle)
     return figures
 

@@ -7,11 +7,12 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from mempool._core.buffer cimport Buffer
-from mempool._core.csrc cimport MP_STREAM_CAPTURED, mp_pool, mp_pool_backend
+from mempool._core.csrc cimport MP_GRAPH_BIT, mp_pool, mp_pool_backend, mp_stream
 from mempool._core.pool cimport Device, RawPool, follow_numpy, host, set_numpy_handler
 from mempool._core.streams cimport *
 
 import sys
+import warnings
 
 from mempool._core.buffer import buffer_under
 from mempool._core.pool import open_cuda
@@ -83,6 +84,7 @@ cdef class Replay:
     cdef dict placements  # by their place in the replay
     cdef size_t unreviewed_calls
     cdef readonly size_t plans_made
+    cdef bint has_seen_arrays
 
     def __cinit__(self, review):
         self.review, self.placements = review, {}
@@ -107,6 +109,7 @@ cdef class Replay:
         try:
             if role == MP_CALL_LEADS:
                 outcome = mp_replay_finish(self.replay)
+                self.has_seen_arrays |= outcome.request_count > 0
                 if outcome.as_planned and outcome.recording == NULL:
                     self.unreviewed_calls += 1
                 elif returned and outcome.request_count:
@@ -217,7 +220,7 @@ cdef class CupySite:
 
     cdef object upstream
     cdef Device device
-    cdef StreamRef stream
+    cdef mp_stream stream
     cdef object interruption  # raised by the allocator during a lease, and not yet passed on
     cdef dict leases  # CuPy's pointers, by address
     cdef mp_source source
@@ -272,12 +275,10 @@ cdef class CupyBlock:
     def __dealloc__(self):
         if self.start == NULL:
             return
-        # If the range's next user cannot be made to wait for other streams, it gets no next user.
         cdef Buffer arena = self.shared_arena
-        if arena is None or arena.other_streams is None or follow_other_streams(
-            arena.home, arena.stream, arena.other_streams
-        ):
-            mp_replay_give(self.replay, self.start)
+        if arena is not None and arena.other_streams is not None:
+            owe(arena.home, arena.stream, arena.other_streams)
+        mp_replay_give(self.replay, self.start)
         mp_replay_release(self.replay)
 
 
@@ -314,6 +315,8 @@ cdef class CupyRoute:
             mp_replay_note(replay, ticket, start)
         mp_replay_retain(replay)
         block.replay, block.start, block.site = replay, start, site
+        if site is not None and site.device.debts:
+            pay_debts(site.device, site.stream)
         return new_pointer(block, start, size, device, 0, NULL)
 
     cdef CupySite site_of_request(self, int ordinal):
@@ -321,16 +324,14 @@ cdef class CupyRoute:
         cdef Device device = self.device
         if device is None or device.ordinal != ordinal:
             device = self.device = open_cuda(ordinal, False)
-        cdef StreamRef current = stream_ref(device, None)
+        cdef mp_stream current = current_stream(device)
         # A graph replays the addresses that it captured, long after the arena has gone.
-        if current.stream.kind == MP_STREAM_CAPTURED:
+        if current & MP_GRAPH_BIT:
             return None
         cdef CupySite site
         with cython.critical_section(self):
             site = self.site
-            if site is None or site.device is not device or (
-                site.stream.stream.id != current.stream.id
-            ):
+            if site is None or site.device is not device or site.stream != current:
                 if self.site_is_chosen:
                     return None
                 site = CupySite.__new__(CupySite)
@@ -349,6 +350,10 @@ cdef CupyRoute new_cupy_route(Replay replay, object upstream):
     return route
 
 
+cdef enum:
+    CALLS_BEFORE_WARNING = 2
+
+
 cdef class PlannedFunction:
     """Calls a function with NumPy's allocator, and CuPy's if it is loaded, routed to replays."""
 
@@ -359,6 +364,7 @@ cdef class PlannedFunction:
     cdef object handler
     cdef mp_pool *handler_pool
     cdef CupyRoute route
+    cdef size_t calls
 
     def __init__(
         self, function, RawPool default_pool not None, Replay on_host not None,
@@ -377,8 +383,25 @@ cdef class PlannedFunction:
         if self.on_host is None:
             raise TypeError("make a planned function with mempool.planned")
         if cupy_is_loaded():
-            return self.call_with_cupy(args, kwargs)
-        return self.call_with_numpy(args, kwargs)
+            result = self.call_with_cupy(args, kwargs)
+        else:
+            result = self.call_with_numpy(args, kwargs)
+        self.calls += 1
+        if self.calls == CALLS_BEFORE_WARNING:
+            self.warn_if_idle()
+        return result
+
+    cdef int warn_if_idle(self) except -1:
+        # During a recursion, or a call on another thread, the arrays are yet to be seen.
+        for replay in self.on_host, self.on_cuda:
+            if (<Replay>replay).has_seen_arrays or any(replay.counts().values()):
+                return 0
+        warnings.warn(
+            f"@mempool.planned did nothing for {self.function!r}: it saw no NumPy or CuPy array "
+            "being made. To pool other memory, such as PyTorch's, use `mempool run`.",
+            RuntimeWarning,
+        )
+        return 0
 
     cdef object call_with_numpy(self, tuple args, dict kwargs):
         cdef mp_pool *pool = mp_replay_handler_pool_in_use(self.default_pool.pool)

@@ -60,7 +60,8 @@ class DefaultMemoryPool(MemoryPool):  # type: ignore[misc]
 
     def set_limit(self, size: float | None = None, fraction: float | None = None) -> None:
         super().set_limit(size, fraction)
-        if ours := _installed_pool("cuda"):
+        ours = _installed_pool("cuda")
+        if ours:
             ours.set_limit(super().get_limit())
 
     def get_limit(self) -> int:
@@ -96,6 +97,7 @@ def take_over_default_pools() -> None:
 def trim_current_device() -> None:
     for pool in pools_of(f"cuda:{cupy.cuda.runtime.getDevice()}"):
         _core.trim_outside_capture(pool)
+    _core.finish_disposals()
 
 
 def cupys_limit(ordinal: int) -> int | None:
