@@ -41,6 +41,7 @@ GROUPS = {
         "planned-memory": "features/planned_footprint.py",
         "tensors": "features/tensors.py",
         "sparsity": "features/sparsity.py",
+        "tracing": "features/tracing.py",
     },
     "manual": {"update": "manual.py", "machine": "machine.py"},
 }

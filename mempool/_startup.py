@@ -70,15 +70,23 @@ def _start_pool() -> None:
 
             RunStats(why_not_malloc)
         if path := setting("MEMPOOL_RUN_TRACE"):
-            from mempool._tracing.whole_program import ProgramTrace
-
-            ProgramTrace(path, setting("MEMPOOL_RUN_ID", ""), why_not_malloc)
+            _start_trace(path, why_not_malloc)
     for library in ("numpy", "cupy") if setting("MEMPOOL_RUN_CUDA") else ("numpy",):
         watcher = Watcher(library, setting("MEMPOOL_RUN_LIMIT"))
         if library in sys.modules:
             watcher.install_pool()
         else:
             sys.meta_path.insert(0, watcher)
+
+
+def _start_trace(path: str, why_not_malloc: str | None) -> None:
+    try:
+        from mempool._tracing.whole_program import ProgramTrace
+
+        ProgramTrace(path, os.environ.get("MEMPOOL_RUN_ID", ""), why_not_malloc)
+    except (ImportError, MemoryError, OSError) as error:  # The pool and its limit still hold.
+        reason = str(error) or "out of memory"
+        print(f"mempool: running without the trace: {reason}", file=sys.stderr)
 
 
 def _is_bystander() -> bool:

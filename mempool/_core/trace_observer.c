@@ -24,7 +24,8 @@
 enum { REMEMBERED_THREADS = 64, FILTER_SIZE = 1 << 18 };
 #define LONGEST_WAIT_NS 2000000000L
 #define LONGEST_ESTIMATE_WAIT_NS 100000000L
-#define FRESH_LOOK_NS 200000
+/* A look at the other threads holds good for a multiple of the time that it took. */
+enum { WORK_PER_LOOK = 20, LONGEST_LOOK_NS = 5000000 };
 
 typedef struct {
     mp_recorder *recorder;
@@ -125,15 +126,18 @@ static void begin_stack(mp_call_stack *stack, bool is_native) {
 /* A library's own thread works for the Python line that is waiting for it. */
 static void read_stack(mp_recorder *recorder, PyThreadState *thread, bool is_native,
                        mp_call_stack *stack) {
-    static int64_t looked_ns;
+    static int64_t next_look_ns;
     begin_stack(stack, is_native);
     if (thread) mp_read_python_stack(thread, &recorder->places, stack);
     if (thread || !reads_stacks) return;
-    if (mp_os_now_ns() - looked_ns > FRESH_LOOK_NS) {
-        mp_threads_look(false);
-        looked_ns = mp_os_now_ns();
-    }
+    int64_t start_ns = mp_os_now_ns();
+    bool is_due = start_ns >= next_look_ns;
+    if (is_due) mp_threads_look(false);
     mp_threads_read_stack(&recorder->places, stack);
+    if (is_due)
+        next_look_ns =
+            start_ns +
+            (int64_t)mp_min(WORK_PER_LOOK * (size_t)(mp_os_now_ns() - start_ns), LONGEST_LOOK_NS);
 }
 
 /* With the lock held. A NULL block is a refusal. */

@@ -31,7 +31,7 @@ static code_copy copy;
 
 /* The frames of the stay `described_stay`, as labels that each end in a zero byte. */
 static mp_text described;
-static uint64_t described_stay;
+static uint64_t described_stay, failed_look;
 
 #define PEEK(to, from) ((from) && mp_peek(&(to), from, sizeof(to)))
 #define IS_OF_TYPE(object, type) (((PyObject *)&(object))->ob_type == &(type))
@@ -241,9 +241,11 @@ static void copy_label(mp_text *text, const void *label) {
 
 bool mp_threads_read_stack(mp_labels *places, mp_call_stack *stack) {
     if (!at_work) return false;
-    if (described_stay != mp_threads_stay())
+    if (described_stay != mp_threads_stay() && failed_look != look_count) {
         described_stay = describe_stay() ? mp_threads_stay() : 0;
-    if (!described_stay) return false;
+        if (!described_stay) failed_look = look_count;
+    }
+    if (described_stay != mp_threads_stay()) return false;
     unsigned first = stack->depth;
     for (size_t at = 0; at < described.length; at++) {
         const char *label = described.bytes + at;

@@ -1,6 +1,6 @@
 """What tracing costs and which leaks it finds, beside Memray.
 
-    python bench/tracing.py [--rounds N] [PROGRAM ...]
+    python bench features tracing [--rounds N] [PROGRAM ...]
 
 Each round runs a program in fresh processes, in a shuffled order, traced and not. A ratio is the
 median, over the rounds, of a traced run's time over the untraced one's on the same allocator:
@@ -31,8 +31,8 @@ from reporting import print_table
 HERE = Path(__file__).resolve().parent
 PROGRAMS = [
     HERE / "traced_job.py",
-    HERE / "workloads/small_ode.py",
-    *sorted(HERE.glob("leak_cases/*.py")),
+    HERE.parent / "workloads/arrays/small_ode.py",
+    *sorted(HERE.parent.glob("workloads/leaks/*.py")),
 ]
 MEMPOOL = [sys.executable, "-m", "mempool"]
 LEAST_LEAK = 4 * 2**20
