@@ -243,21 +243,38 @@ static __typeof__(next_free) watched_free;
 static __typeof__(next_aligned_alloc) watched_aligned_alloc;
 static __typeof__(next_posix_memalign) watched_posix_memalign;
 
+static const atomic_uchar *filter; /* stored before the functions that read it */
+static MP_THREAD_LOCAL size_t bytes_left;
+
+static MP_ALWAYS_INLINE bool passes_over(size_t size) {
+    if (!MP_LIKELY(size < bytes_left && size + BLOCK_OVERHEAD < bytes_left)) return false;
+    bytes_left -= size + BLOCK_OVERHEAD;
+    return true;
+}
+
 /* The remainder is carried over, so that every byte is as likely as any other to be picked. */
-static MP_ALWAYS_INLINE void *count_towards_sample(void *block, size_t size) {
-    static MP_THREAD_LOCAL ptrdiff_t bytes_left;
-    static MP_THREAD_LOCAL bool has_begun;
+static MP_NEVER_INLINE void *pick(void *block, size_t size) {
     if (!block || size >= server->threshold) return block;
-    bytes_left -= (ptrdiff_t)(size + BLOCK_OVERHEAD);
-    if (MP_LIKELY(bytes_left >= 0)) return block;
-    size_t gap = watcher->picked(has_begun ? block : NULL);
-    bytes_left = (ptrdiff_t)mp_excess(gap, (size_t)-bytes_left);
-    has_begun = true;
+    size_t excess = mp_excess(size + BLOCK_OVERHEAD, bytes_left);
+    size_t gap = watcher->picked(bytes_left ? block : NULL);
+    bytes_left = mp_excess(gap, excess) + 1;
     return block;
 }
 
+static MP_NEVER_INLINE void *malloc_and_pick(size_t size) {
+    return pick(watched_malloc(size), size);
+}
+
 static void *watch_malloc(size_t size) {
-    return count_towards_sample(watched_malloc(size), size);
+    return passes_over(size) ? watched_malloc(size) : malloc_and_pick(size);
+}
+
+static void *count_towards_sample(void *block, size_t size) {
+    return passes_over(size) ? block : pick(block, size);
+}
+
+static MP_ALWAYS_INLINE bool may_be_picked(const void *block) {
+    return atomic_load_explicit(&filter[mp_filter_index(block)], memory_order_relaxed);
 }
 
 static void *watch_calloc(size_t count, size_t size) {
@@ -265,13 +282,20 @@ static void *watch_calloc(size_t count, size_t size) {
 }
 
 static void *watch_realloc(void *block, size_t size) {
-    if (block) watcher->freeing(block);
+    if (block && may_be_picked(block)) watcher->freeing(block);
     return count_towards_sample(watched_realloc(block, size), size);
 }
 
-static void watch_free(void *block) {
+static MP_NEVER_INLINE void tell_and_free(void *block) {
     watcher->freeing(block);
     watched_free(block);
+}
+
+static void watch_free(void *block) {
+    if (MP_LIKELY(!may_be_picked(block)))
+        watched_free(block);
+    else
+        tell_and_free(block);
 }
 
 static void *watch_aligned_alloc(size_t alignment, size_t size) {
@@ -293,6 +317,7 @@ static int watch_posix_memalign(void **block, size_t alignment, size_t size) {
 EXPORTED void mempool_preload_watch_1(const mp_malloc_watcher *offered) {
     const mp_malloc_watcher *none = NULL;
     if (!server || !atomic_compare_exchange_strong(&watcher, &none, offered)) return;
+    filter = offered->filter;
     WATCH(free);
     WATCH(realloc);
     WATCH(malloc);

@@ -52,8 +52,18 @@ typedef struct {
     /* Returns how many more bytes this thread may ask for before its next block is picked. The
      * first call on a thread picks none, and passes NULL. Both leave errno alone. */
     size_t (*picked)(void *block);
-    void (*freeing)(void *block); /* of every such block, picked or not */
+    void (*freeing)(void *block);
+    const atomic_uchar *filter; /* `freeing` hears only of blocks whose entry is not 0 */
 } mp_malloc_watcher;
+
+enum { MP_FILTER_SIZE = 1 << 18 };
+
+/* Neighbours share a line of the cache. */
+static MP_ALWAYS_INLINE size_t mp_filter_index(const void *block) {
+    uintptr_t address = (uintptr_t)block;
+    return ((address >> 4) + ((address >> 12) * UINT64_C(0x9E3779B97F4A7C15) >> 40)) %
+           MP_FILTER_SIZE;
+}
 
 /* Only the first watcher is taken. It must last as long as the process. */
 #define MP_PRELOAD_WATCH "mempool_preload_watch_1"

@@ -21,7 +21,7 @@
 #define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 
-enum { REMEMBERED_THREADS = 64, FILTER_SIZE = 1 << 18 };
+enum { REMEMBERED_THREADS = 64 };
 #define LONGEST_WAIT_NS 2000000000L
 #define LONGEST_ESTIMATE_WAIT_NS 100000000L
 /* A look at the other threads holds good for a multiple of the time that it took. */
@@ -50,12 +50,10 @@ static const mp_backend *host;
 static mp_sampler sampler;
 /* At least as many as the recorded blocks with each hash, so most other frees need no lock. A count
  * that reaches its highest value stays there. */
-static atomic_uchar recorded[FILTER_SIZE];
+static atomic_uchar recorded[MP_FILTER_SIZE];
 
-/* Neighbours share a line of the cache. */
 static atomic_uchar *recorded_like(const void *block) {
-    uintptr_t address = (uintptr_t)block;
-    return &recorded[((address >> 4) + ((address >> 12) * MP_HASH_FACTOR >> 40)) % FILTER_SIZE];
+    return &recorded[mp_filter_index(block)];
 }
 
 static void count_recorded(const void *block, int change) {
@@ -264,7 +262,7 @@ static size_t on_small_picked(void *block) {
     return MP_SMALL_SAMPLE_BYTES / 2 + random % MP_SMALL_SAMPLE_BYTES;
 }
 
-static const mp_malloc_watcher small_blocks = {on_small_picked, mp_trace_estimate_freed};
+static const mp_malloc_watcher small_blocks = {on_small_picked, forget_estimate, recorded};
 
 static void after_fork_in_child(void) {
     mp_threads_initialize();
@@ -318,7 +316,6 @@ bool mp_trace_start(mp_recorder *recorder, PyObject *span_variable, bool may_sam
     mp_malloc_watch(&small_blocks);
     lock();
     stop_sampling();
-    if (!running_count) memset(recorded, 0, sizeof recorded);
     bool has_room = running_count < MP_MAX_RUNNING_TRACES;
     if (has_room)
         running[running_count++] = (running_trace){
@@ -338,6 +335,7 @@ void mp_trace_stop(mp_recorder *recorder) {
         mp_recorder_finish(recorder);
     }
     STORE(is_any_running, running_count > 0);
+    if (trace && !running_count) memset(recorded, 0, sizeof recorded);
     if (!running_count) mp_observe(NULL);
     unlock();
 }

@@ -15,8 +15,8 @@ enum {
     ALERT_TICK_NS = 1000000,
     LONGEST_TICK_NS = 100000000,
     WATCH_NS = 100000,
-    ALERT_TICKS = 50, /* for which growth is expected to come back */
-    REST_PER_WORK = 40,
+    ALERT_TICKS = 20, /* for which growth is expected to come back */
+    REST_PER_WORK = 50,
     URGENT_REST_PER_WORK = 8,
 };
 #define LEAST_WAITING (256 * MP_KIB) /* that is worth a watch */
@@ -63,11 +63,12 @@ static size_t look_at_threads(size_t resident, bool is_growing) {
 static void sample(const mp_running *traces) {
     size_t resident = mp_read_resident(), bytes = 0;
     bool is_growing = read_process(traces, resident);
+    size_t was_waiting = waiting_bytes;
     waiting_bytes = 0;
     for (unsigned at = 0; at < traces->count; at++)
         waiting_bytes = mp_max(waiting_bytes, traces->recorders[at]->remainder.waiting);
     is_urgent = waiting_bytes >= mp_max(resident / 100, 2 * MP_MIB);
-    if (waiting_bytes >= LEAST_WAITING) alert_ticks = ALERT_TICKS;
+    if (waiting_bytes >= LEAST_WAITING && waiting_bytes > was_waiting) alert_ticks = ALERT_TICKS;
     if (alert_ticks && traces->reads_stacks)
         bytes = look_at_threads(resident, is_growing);
     else
@@ -85,14 +86,14 @@ static void sample(const mp_running *traces) {
 int64_t mp_sample_process(void) {
     uint64_t start_cpu_ns = mp_own_cpu_ns();
     mp_trace_visit(sample);
-    if (waiting_bytes >= LEAST_WAITING) {
+    if (alert_ticks && waiting_bytes >= LEAST_WAITING) {
         nanosleep(&(struct timespec){0, WATCH_NS}, NULL);
         mp_trace_visit(sample);
     }
     alert_ticks -= alert_ticks > 0;
     /* However many threads and blocks there are, this takes a small share of one core. */
-    size_t rest_ns =
-        (mp_own_cpu_ns() - start_cpu_ns) * (is_urgent ? URGENT_REST_PER_WORK : REST_PER_WORK);
+    size_t rest_ns = (mp_own_cpu_ns() - start_cpu_ns) *
+                     (is_urgent && alert_ticks ? URGENT_REST_PER_WORK : REST_PER_WORK);
     rest_ns = mp_min(rest_ns, LONGEST_TICK_NS);
     return (int64_t)mp_max(rest_ns, alert_ticks ? ALERT_TICK_NS : CALM_TICK_NS);
 }
