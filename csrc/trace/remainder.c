@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { ALLOWANCE_PER_BYTE = 5 };
+enum { ALLOWANCE_PER_BYTE = 8 };
 /* The newest arena of Python's is not full, and the kernel counts pages in batches. */
 #define LEAST_DOUBT MP_MIB
 #define BACKLOG_NS 100e6

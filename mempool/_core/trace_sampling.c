@@ -14,7 +14,9 @@ enum {
     CALM_TICK_NS = 10000000,
     ALERT_TICK_NS = 1000000,
     LONGEST_TICK_NS = 100000000,
-    WATCH_NS = 100000,
+    /* They take turns. One catches a brief line, and the other a line that grows in rare jumps. */
+    SHORT_WATCH_NS = 100000,
+    LONG_WATCH_NS = 400000,
     ALERT_TICKS = 20, /* for which growth is expected to come back */
     REST_PER_WORK = 50,
     URGENT_REST_PER_WORK = 8,
@@ -52,8 +54,9 @@ static size_t look_at_threads(size_t resident, bool is_growing) {
     size_t growth = is_growing && last_look.resident ? mp_excess(resident, last_look.resident) : 0;
     if (growth && is_witness) caught_stay = mp_threads_stay();
     /* A watch also stands for the tick before it, */
-    double weight =
-        (double)(now_ns - look_before.time_ns) / (double)(now_ns - last_look.time_ns + 1);
+    size_t interval_ns = (size_t)(now_ns - last_look.time_ns) + 1;
+    size_t tick_ns = mp_min((size_t)(last_look.time_ns - look_before.time_ns), CALM_TICK_NS);
+    double weight = 1 + (double)tick_ns / (double)interval_ns;
     look_before = last_look;
     last_look = (look){now_ns, mp_read_resident()}; /* Again, so that it falls between two looks. */
     bool is_caught = caught_stay && caught_stay == mp_threads_stay();
@@ -87,7 +90,10 @@ int64_t mp_sample_process(void) {
     uint64_t start_cpu_ns = mp_own_cpu_ns();
     mp_trace_visit(sample);
     if (alert_ticks && waiting_bytes >= LEAST_WAITING) {
-        nanosleep(&(struct timespec){0, WATCH_NS}, NULL);
+        static unsigned watches;
+        watches++;
+        bool is_long = watches % 4 == 0;
+        nanosleep(&(struct timespec){0, is_long ? LONG_WATCH_NS : SHORT_WATCH_NS}, NULL);
         mp_trace_visit(sample);
     }
     alert_ticks -= alert_ticks > 0;

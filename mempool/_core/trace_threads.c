@@ -5,7 +5,7 @@
 #include "os/os.h"
 
 enum { MOST_THREADS = 256, FRAMES_COMPARED = 16, MOST_FRAMES = 2 * MP_MAX_STACK_DEPTH };
-enum { BRIEF_RUN_NS = 600000 };
+enum { BRIEF_RUN_NS = 800000 };
 
 typedef struct {
     PyThreadState *state;

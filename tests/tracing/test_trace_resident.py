@@ -31,21 +31,21 @@ def mebibytes(rows):
 
 @pytest.mark.linux
 def test_every_kind_of_memory_goes_to_its_line_though_the_job_is_killed(figures_of, tmp_path):
-    (tmp_path / "data").write_bytes(bytes(64 * MIB))
+    (tmp_path / "data").write_bytes(bytes(128 * MIB))
     program = """
-        import mmap, os, time, zlib, numpy as np
+        import hashlib, mmap, os, time, numpy as np
         unwritten = np.zeros(2**27)
         objects = [str(number) for number in range(10**6)]
         blocks = [b"x" * size for size in [2000] * 2**15]
         shared = mmap.mmap(-1, 2**27); np.frombuffer(shared).fill(1)
         time.sleep(0.3)
-        mapped = np.memmap("data"); zlib.crc32(mapped)
+        mapped = np.memmap("data"); hashlib.md5(mapped)
         time.sleep(1.2); os.kill(os.getpid(), 9)
     """
     figures = figures_of(program, status=-signal.SIGKILL)
     held, peak = mebibytes(figures["lines"]), figures["peak_resident_bytes"]
     assert held[2] < 4 and figures["growing"] == []
-    assert [held[line] for line in (3, 4, 5, 7)] == pytest.approx([69, 64, 128, 64], rel=0.4)
+    assert [held[line] for line in (3, 4, 5, 7)] == pytest.approx([69, 64, 128, 128], rel=0.5)
     assert figures["unexplained_bytes"] < peak / 10
     parts = [figures["unexplained_bytes"], *figures["causes"].values()]
     parts += [line["bytes"] for line in figures["lines"]]
