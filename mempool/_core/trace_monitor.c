@@ -187,6 +187,7 @@ static void work(void) {
 }
 
 bool mp_monitor_write_now(const char *ending) {
+    if (mp_trace_is_running()) mp_sample_boundary();
     pthread_mutex_lock(&mutex);
     bool wrote_trace = trace_file.path && write_trace(ending);
     bool done = usage_file.path ? write_usage() : wrote_trace;
