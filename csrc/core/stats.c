@@ -107,7 +107,7 @@ mp_stats mp_device_stats(const mp_backend *backend) {
 }
 
 /* A traced free calls this, so it must not wait for a driver's pool. */
-size_t mp_device_reserved_bytes(const mp_backend *backend) {
+static size_t held_bytes(const mp_backend *backend, bool with_native) {
     size_t reserved = 0;
     pthread_mutex_lock(&mp_registry_lock);
     MP_FOR_EACH_POOL(pool) {
@@ -117,11 +117,19 @@ size_t mp_device_reserved_bytes(const mp_backend *backend) {
             continue;
         }
         mp_lock(pool);
-        reserved += mp_pool_held_bytes(pool) - pool->native_bytes;
+        reserved += mp_pool_held_bytes(pool) - (with_native ? 0 : pool->native_bytes);
         mp_unlock(pool);
     }
     pthread_mutex_unlock(&mp_registry_lock);
     return reserved;
+}
+
+size_t mp_device_reserved_bytes(const mp_backend *backend) {
+    return held_bytes(backend, false);
+}
+
+size_t mp_device_held_bytes(const mp_backend *backend) {
+    return held_bytes(backend, true);
 }
 
 size_t mp_native_bytes(void) {

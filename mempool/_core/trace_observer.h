@@ -32,7 +32,20 @@ uint32_t mp_trace_allocating_span(mp_recorder *recorder, uintptr_t address);
 /* The rest need no thread of Python's. */
 
 bool mp_trace_is_running(void);
-void mp_trace_note_resident(size_t bytes); /* to every running recorder */
+
+/* For a block from no pool that stands for `size` resident bytes. Both are safe inside malloc. */
+void mp_trace_estimated(void *block, size_t size);
+void mp_trace_estimate_freed(void *block);
+
+typedef struct {
+    mp_recorder *recorders[MP_MAX_RUNNING_TRACES];
+    unsigned count;
+    bool reads_stacks;
+} mp_running;
+
+/* Calls `visit` with the lock that guards the recorders, and trace_threads.h, held. */
+void mp_trace_visit(void (*visit)(const mp_running *));
+
 /* The system's own peak is exact, and falls within the trace if it has risen since the first call.
  */
 void mp_trace_note_peak_resident(mp_recorder *recorder, size_t bytes);
