@@ -27,7 +27,8 @@ def start() -> None:
     if _has_started or is_disabled():
         return
     _has_started = True
-    if obstacle := _obstacle():
+    obstacle = _obstacle()
+    if obstacle:
         name_unpooled(sys.executable, obstacle)
     elif "mempool._core" in sys.modules:
         atexit.register(lambda: os.putenv("MEMPOOL_RUN_FINALISED", str(os.getpid())))
@@ -69,7 +70,8 @@ def _start_pool() -> None:
             from mempool._run_stats import RunStats
 
             RunStats(why_not_malloc)
-        if path := setting("MEMPOOL_RUN_TRACE"):
+        path = setting("MEMPOOL_RUN_TRACE")
+        if path:
             _start_trace(path, why_not_malloc)
     for library in ("numpy", "cupy") if setting("MEMPOOL_RUN_CUDA") else ("numpy",):
         watcher = Watcher(library, setting("MEMPOOL_RUN_LIMIT"))

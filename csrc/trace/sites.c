@@ -37,7 +37,8 @@ uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *st
     for (unsigned level = 0; level < stack->depth; level++) {
         uint32_t place = stack->places[stack->depth - 1 - level], child = sites->recent[level];
         if (sites->items[child].parent != site || sites->items[child].place != place) {
-            if ((child = find_or_add(sites, site, place)) == MP_NO_INDEX) {
+            child = find_or_add(sites, site, place);
+            if (child == MP_NO_INDEX) {
                 *shortened = true;
                 break;
             }

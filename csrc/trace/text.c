@@ -7,7 +7,8 @@ void mp_text_add(mp_text *text, const char *bytes, size_t length) {
     if (length > text->capacity - text->length) {
         size_t capacity = 2 * (text->length + length);
         char *larger = mp_trace_grow(text->bytes, capacity);
-        if ((text->failed = !larger)) return;
+        text->failed = !larger;
+        if (text->failed) return;
         text->bytes = larger;
         text->capacity = capacity;
     }

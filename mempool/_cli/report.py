@@ -38,7 +38,8 @@ def main(argv: list[str]) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     # A run that was killed has no page, but its trace lies where the page would be.
-    if (beside := Path(trace_path(str(options.trace)))).exists():
+    beside = Path(trace_path(str(options.trace)))
+    if beside.exists():
         options.trace = beside
     check_outputs([options.html, options.chrome], [options.trace, options.baseline])
     trace = Trace.load(options.trace)

@@ -23,7 +23,8 @@ def account_for(run: Sequence[TraceData]) -> Account:
 
 
 def _account_for_process(data: TraceData) -> Account:
-    if residency := data.residency:
+    residency = data.residency
+    if residency:
         in_lines = sum(
             each.written_bytes
             + (0 if data.sites[each.site].parent is None else each.estimated_bytes)

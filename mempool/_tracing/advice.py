@@ -55,7 +55,8 @@ def _on_leak(growth: Growth, process_count: int) -> str:
 
 
 def _on_refusal(data: TraceData, device: DeviceUsage) -> Iterator[str]:
-    if refusal := device.last_refusal:
+    refusal = device.last_refusal
+    if refusal:
         frame = frame_at(data, blame_sites(data)[refusal.site].frame)
         remedy = (
             "The request is larger than all that was live: check its shape, or work in slices."

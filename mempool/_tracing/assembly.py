@@ -129,7 +129,8 @@ def _build_graph(
     for node_id, (_, is_tensor, number) in enumerate(starts):
         if is_tensor:
             nodes.append(_tensor_node(node_id, tensors[number], ids))
-            if finding := tensors[number].finding:
+            finding = tensors[number].finding
+            if finding:
                 findings.append(replace(finding, node_id=node_id))
             continue
         parent, *_, tallies = span_figures[number]

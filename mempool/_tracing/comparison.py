@@ -32,7 +32,8 @@ def compare(data: TraceData, baseline: TraceData, top: int) -> Iterator[Table]:
         ("peak", old_peaks, new_peaks, size),
         ("time", old_times, new_times, duration),
     ):
-        if keys := _most_changed(old, new, top):
+        keys = _most_changed(old, new, top)
+        if keys:
             rows = [[*_change(old[key], new[key], show), key[0]] for key in keys]
             yield Table(f"Spans whose {figure} changed most", (*COLUMNS, "span"), rows)
 
@@ -75,7 +76,8 @@ def _peak_by_line(data: TraceData) -> tuple[Counter[Key], dict[Key, Line]]:
     for device, lines in zip(data.devices, lines_by_device(data), strict=True):
         for line in lines:
             key: Key = (device.name,)
-            if frame := line.frame:
+            frame = line.frame
+            if frame:
                 text = frame.source.strip() or str(frame.line)
                 key += (PurePosixPath(frame.file).name, frame.function, text)
             peaks[key] += line.compared_bytes

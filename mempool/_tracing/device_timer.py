@@ -35,7 +35,8 @@ class DeviceTimer:
         self.starts: list[tuple[int, Any, Any]] = []
         for stream in streams:
             device = stream.device_id if stream.device_id >= 0 else cuda.runtime.getDevice()
-            if event := self._record(device, stream):
+            event = self._record(device, stream)
+            if event:
                 self.starts.append((device, stream, event))
 
     def _record(self, device: int, stream: Any) -> Any:
@@ -49,7 +50,8 @@ class DeviceTimer:
     def stop(self) -> bool:
         """Mark the end on each stream, and return whether there is anything to read."""
         for device, stream, start in self.starts:
-            if end := self._record(device, stream):
+            end = self._record(device, stream)
+            if end:
                 self._pairs.append((device, start, end))
         self.starts = []
         return bool(self._pairs)

@@ -132,7 +132,8 @@ def _flame(data: TraceData, device: int) -> list[dict[str, Any]]:
     held = {each.site: each.written_bytes + each.estimated_bytes for each in holdings}
     estimated = {each.site: each.estimated_bytes for each in holdings}
     for number in reversed(held):
-        if (parent := data.sites[number].parent) is not None:
+        parent = data.sites[number].parent
+        if parent is not None:
             held[parent] += held[number]
             estimated[parent] += estimated[number]
     least = max(max(held.values(), default=0) * THINNEST_FLAME_BOX, 1)

@@ -32,7 +32,8 @@ def holders(figures):
 def test_native_blocks_go_to_their_line_and_span_with_or_without_the_gil(mempool_command, tmp_path):
     program = """
         import ctypes, threading, numpy as np, mempool
-        malloc = (libc := ctypes.CDLL(None)).malloc  # which drops the GIL, unlike a PYFUNCTYPE
+        libc = ctypes.CDLL(None)
+        malloc = libc.malloc  # which drops the GIL, unlike a PYFUNCTYPE
         array = np.ones(2**20)
         ctypes.memset(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("malloc", libc))(2**24), 1, 2**24)
         with mempool.span("work"):
@@ -141,7 +142,8 @@ def test_a_process_killed_while_it_saves_has_still_ended_in_good_order(mempool_c
 def test_the_files_of_replaced_workers_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(_trace_files, "MOST_WORKER_FILES", 2)
     for age, pid in enumerate([10**8 + 1, 10**8 + 2, 10**8 + 3, os.getpid()]):
-        (path := tmp_path / f"run.worker-{pid}.json").touch()
+        path = tmp_path / f"run.worker-{pid}.json"
+        path.touch()
         os.utime(path, (0, 1000 - age))
     name = _trace_files.new_worker_file(str(tmp_path / "run.json"))
     assert name.endswith(f"worker-{os.getpid()}-2.json")
