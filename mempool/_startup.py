@@ -62,6 +62,9 @@ def _start_pool() -> None:
     why_not_malloc = setting("MEMPOOL_RUN_ARRAYS_ONLY") or _core.serve_malloc()
     if not _is_bystander():
         answer_roll("\n")
+        if not why_not_malloc and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+            # Arrow's own heap is no faster than the pool, and keeps what it has used.
+            os.environ.update(ARROW_DEFAULT_MEMORY_POOL="system", MEMPOOL_RUN_CHOSE_ARROW_POOL="1")
         if setting("MEMPOOL_RUN_STATS") or setting("MEMPOOL_RUN_TRACE"):
             from mempool._process_end import keep_catching_sigterm
 

@@ -147,10 +147,19 @@ mp_block mp_host_take(mp_heap *heap, const mp_demand *demand) {
     return made;
 }
 
+/* Where calloc would have mapped the block, pages that were never written must stay so. */
+static void clear_part(mp_range part, size_t block_size) {
+    if (mp_libc_might_map(block_size)) {
+        mp_clear_written(part);
+    } else {
+        memset((void *)part.start, 0, mp_length(part));
+    }
+}
+
 void mp_host_clear(const mp_block *block, size_t size) {
     mp_range bytes = mp_range_at((uintptr_t)block->extent->address, size);
     mp_range zeros = mp_overlap(block->fresh, bytes);
     if (!mp_length(zeros)) zeros = (mp_range){bytes.end, bytes.end};
-    mp_clear_written((mp_range){bytes.start, zeros.start});
-    mp_clear_written((mp_range){zeros.end, bytes.end});
+    clear_part((mp_range){bytes.start, zeros.start}, size);
+    clear_part((mp_range){zeros.end, bytes.end}, size);
 }

@@ -64,8 +64,6 @@ def pool_variables(options: dict[str, str], given: Environment) -> Environment:
 
         variables["MEMPOOL_RUN_TRACE"] = prepare(options["--trace"])
         variables["MEMPOOL_RUN_ID"] = os.urandom(8).hex()
-        if not reason and "ARROW_DEFAULT_MEMORY_POOL" not in given:
-            variables["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Its own allocator would hide it.
     return variables
 
 
@@ -76,6 +74,11 @@ def stock_environment(given: Environment) -> Environment:
         "LD_PRELOAD": users_preloads(given),
         "ASAN_OPTIONS": _users_asan_options(given),
     }
+    if (
+        given.get("MEMPOOL_RUN_CHOSE_ARROW_POOL")
+        and given.get("ARROW_DEFAULT_MEMORY_POOL") == "system"
+    ):
+        lists["ARROW_DEFAULT_MEMORY_POOL"] = []
     return {
         name: ":".join(lists[name]) if name in lists else value
         for name, value in given.items()

@@ -151,3 +151,22 @@ if __name__ == "__main__":
 def test_bad_arguments_name_their_cause(tmp_path, arguments, cause):
     status, _, err = outcome([*RUN, *arguments], tmp_path)
     assert status == 2 and cause in err
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("options", "given", "found"),
+    [([], None, "system"), ([], "mimalloc", "mimalloc"), (["--arrays-only"], None, None)],
+)
+def test_arrow_uses_malloc_unless_the_user_chose(monkeypatch, options, given, found):
+    monkeypatch.delenv("ARROW_DEFAULT_MEMORY_POOL", raising=False)
+    if given:
+        monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", given)
+    code = """if True:
+        import os
+        from mempool._cli.environment import stock_environment
+        for environment in os.environ, stock_environment(os.environ):
+            print(environment.get("ARROW_DEFAULT_MEMORY_POOL"))
+    """
+    command = [sys.executable, "-m", "mempool", "run", *options, "-c", code]
+    assert subprocess.check_output(command, text=True).split() == [str(found), str(given)]
