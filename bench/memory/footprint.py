@@ -57,7 +57,7 @@ def main() -> int:
     options = parser.parse_args()
     folder = WORKLOADS / ("services" if options.services else "footprint")
     pause = "12" if options.services else "5"
-    contenders = [MEMPOOL, STOCK, *([lean_jemalloc()] if options.services else [])]
+    contenders = [STOCK, MEMPOOL, *([lean_jemalloc()] if options.services else [])]
     programs = {path.stem: [str(path)] for path in sorted(folder.glob("*.py"))}
     if options.seeds:
         generator = str(HERE / "footprint_program.py")
@@ -72,8 +72,8 @@ def main() -> int:
         started[name] = list(zip(*rounds, strict=True))
     rows, scores, idle_ratios = [], {}, []
     for name, sides in started.items():
-        pooled, *others = (finish(list(side)) for side in sides)
-        stock = others[0] | {"idle": min(figures["idle"] for figures in others)}
+        stock, pooled, *others = (finish(list(side)) for side in sides)
+        stock["idle"] = min(figures["idle"] for figures in [stock, *others])
         idle_ratios.append(pooled["idle"] / stock["idle"])
         shares = {
             key: pooled[key] / (ratio * stock[key] + slack)

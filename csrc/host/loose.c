@@ -5,6 +5,7 @@
 #include "core/state.h"
 #include "host/advice.h"
 #include "host/host_heap.h"
+#include "os/libc_heap.h"
 #include "os/sanitizer.h"
 
 #define MALLOC_ALIGNMENT ((size_t)16)
@@ -91,4 +92,5 @@ void mp_loose_give(mp_heap *heap, mp_extent *block) {
     mp_heap_forget_loose(heap, block);
     mp_unpoison(range.start, mp_length(range));
     free_unlocked(heap, (void *)range.start);
+    mp_libc_follow_free(mp_length(range));
 }

@@ -34,12 +34,16 @@ void mp_libc_initialize(void) {
     __libc_free(__libc_malloc(1));
 }
 
-void mp_libc_note_free(size_t size) {
+bool mp_libc_follow_free(size_t size) {
     size_t threshold = mp_libc_threshold;
     /* The exchange fails if the threshold has been fixed since. */
-    if (size >= threshold && size < MOST_THRESHOLD && !is_fixed &&
-        atomic_compare_exchange_strong(&mp_libc_threshold, &threshold, mp_round_up(size + 1, 64)))
-        size_to_show = size;
+    return size >= threshold && size < MOST_THRESHOLD && !is_fixed &&
+           atomic_compare_exchange_strong(&mp_libc_threshold, &threshold,
+                                          mp_round_up(size + 1, 64));
+}
+
+void mp_libc_note_free(size_t size) {
+    if (mp_libc_follow_free(size)) size_to_show = size;
 }
 
 void mp_libc_catch_up(void) {
@@ -54,6 +58,10 @@ void mp_libc_trim(void) {
 #else
 
 void mp_libc_initialize(void) {}
+bool mp_libc_follow_free(size_t size) {
+    return false;
+}
+
 void mp_libc_note_free(size_t size) {}
 void mp_libc_catch_up(void) {}
 void mp_libc_fix_threshold(void) {}

@@ -22,7 +22,9 @@ static inline bool mp_libc_might_map(size_t size) {
     return size >= atomic_load_explicit(&mp_libc_threshold, memory_order_relaxed);
 }
 
-/* For a block that the pool has freed. It takes no lock. */
+/* For a block that glibc has freed itself. Returns whether that raised the threshold. */
+bool mp_libc_follow_free(size_t size);
+/* For a block that the pool has freed. Neither takes a lock. */
 void mp_libc_note_free(size_t size);
 /* Shows glibc the largest such block, if it has not seen one. It may call malloc. */
 void mp_libc_catch_up(void);
