@@ -17,10 +17,11 @@ def main() -> None:
     options = parser.parse_args()
     beneath = [each for each in peers() if "LD_PRELOAD" in each.variables]
     beneath += [Contender(path.split("/")[-1], {"LD_PRELOAD": path}) for path in options.also]
+    pairs = [(alone, replace(MEMPOOL, name=f"over {alone.name}", variables=alone.variables)) for alone in beneath]
+    contenders = [each for pair in pairs for each in pair]
+    samples = race(find_workloads(options.programs), contenders, options.rounds)
     rows = []
-    for alone in beneath:
-        pooled = replace(MEMPOOL, variables=alone.variables)
-        samples = race(find_workloads(options.programs), [alone, pooled], options.rounds)
+    for alone, pooled in pairs:
         speeds, peaks = (
             {
                 name: ratio(runs[pooled.name], runs[alone.name], measure)
