@@ -17,7 +17,10 @@ def main() -> None:
     options = parser.parse_args()
     beneath = [each for each in peers() if "LD_PRELOAD" in each.variables]
     beneath += [Contender(path.split("/")[-1], {"LD_PRELOAD": path}) for path in options.also]
-    pairs = [(alone, replace(MEMPOOL, name=f"over {alone.name}", variables=alone.variables)) for alone in beneath]
+    pairs = [
+        (alone, replace(MEMPOOL, name=f"over {alone.name}", variables=alone.variables))
+        for alone in beneath
+    ]
     contenders = [each for pair in pairs for each in pair]
     samples = race(find_workloads(options.programs), contenders, options.rounds)
     rows = []

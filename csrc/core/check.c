@@ -14,7 +14,10 @@ typedef struct {
 } tally;
 
 static const char *check_slab(const mp_pool *pool, const mp_slab *slab, tally *seen) {
-    size_t page_size = pool->heap.space.backend->page_size, taken = 0, gap = 0, slot_end = 0;
+    size_t page_size = pool->heap.space.backend->page_size;
+    size_t taken = 0;
+    size_t gap = 0;
+    size_t slot_end = 0;
     REQUIRE(slab->owner == &pool->slabs, "a slab belongs to the pool whose memory it is");
     for (size_t unit = 0; unit < MP_SLAB_UNITS; unit++) {
         if (slab->tags[unit]) {

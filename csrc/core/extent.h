@@ -69,7 +69,8 @@ static inline mp_range mp_bytes_of(const mp_extent *block) {
 
 /* The part of `range` that lies in the extent's segment. It walks there, so keep `range` close. */
 static inline mp_range mp_within_segment(const mp_extent *extent, mp_range range) {
-    const mp_extent *low = extent, *high = extent;
+    const mp_extent *low = extent;
+    const mp_extent *high = extent;
     while (low->before && range.start < low->range.start)
         low = low->before;
     while (high->after && high->range.end < range.end)

@@ -37,7 +37,10 @@ static inline void mp_start_block(mp_heap *heap, mp_extent *block, const mp_dema
     block->address = (void *)block->range.start;
     block->requested = demand->size;
     block->is_native = demand->native;
-    block->is_loose = block->is_plain = block->is_sparse = block->is_idle = false;
+    block->is_loose = false;
+    block->is_plain = false;
+    block->is_sparse = false;
+    block->is_idle = false;
     memset(block->notes, 0, sizeof block->notes);
 }
 

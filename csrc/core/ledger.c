@@ -63,8 +63,12 @@ static void settle(mp_shard *shard, mp_ledger *ledger) {
     if (!shard->credit && !shard->allocations && !shard->deallocations) return;
     for (; ledger; ledger = ledger->parent)
         add_shard(&ledger->counts, shard);
-    shard->credit = shard->overdraft = shard->allocations = shard->allocated = 0;
-    shard->deallocations = shard->fills = 0;
+    shard->credit = 0;
+    shard->overdraft = 0;
+    shard->allocations = 0;
+    shard->allocated = 0;
+    shard->deallocations = 0;
+    shard->fills = 0;
 }
 
 static void settle_own(mp_shard *own) {

@@ -46,7 +46,8 @@ static void clear_each(mp_range entries) {
 }
 
 void mp_page_map_clear(mp_range pages) {
-    uintptr_t unit = pages.start / MP_MAP_UNIT, last = pages.end / MP_MAP_UNIT;
+    uintptr_t unit = pages.start / MP_MAP_UNIT;
+    uintptr_t last = pages.end / MP_MAP_UNIT;
     while (unit < last) {
         size_t count = mp_min(last - unit, MP_MAP_FANOUT - unit % MP_MAP_FANOUT);
         mp_map_entry *leaf = mp_page_map[unit / MP_MAP_FANOUT];

@@ -7,7 +7,8 @@ static size_t growth_of(const block *found, const mp_demand *demand) {
 }
 
 static bool resize_without_copying(mp_pool *pool, block *found, const mp_demand *demand) {
-    size_t size = demand->size, growth = growth_of(found, demand);
+    size_t size = demand->size;
+    size_t growth = growth_of(found, demand);
     mp_extent *extent = found->made.extent;
     if (size > MP_MAX_SIZE || !(demand->native || admits(pool, growth))) return false;
     if (found->tag) {
@@ -28,7 +29,8 @@ static bool resize_without_copying(mp_pool *pool, block *found, const mp_demand 
 
 /* Copies a block into a new one and frees it, dropping the lock meanwhile. */
 static void replace(mp_pool *pool, const block *old, const block *taken, bool native) {
-    size_t kept = mp_min(old->size, taken->size), uncounted = native ? 0 : old->size;
+    size_t kept = mp_min(old->size, taken->size);
+    size_t uncounted = native ? 0 : old->size;
     pool->uncounted_bytes += uncounted;
     mp_unlock(pool);
     if (old->tag || taken->tag) {
@@ -42,7 +44,8 @@ static void replace(mp_pool *pool, const block *old, const block *taken, bool na
 }
 
 bool mp_resize_block(mp_pool *pool, block *found, const mp_demand *demand) {
-    block old = *found, taken = {0};
+    block old = *found;
+    block taken = {0};
     if (!resize_without_copying(pool, found, demand)) {
         taken = take(pool, demand, growth_of(found, demand));
         /* A refusal empties every cache, after which there may be room for the difference. */

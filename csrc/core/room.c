@@ -19,7 +19,8 @@ static mp_room room_below(mp_extent *vacant, mp_shape shape, mp_room_terms terms
     if (!terms.reuse || !mp_extent_is(vacant, MP_VACANT) || !mp_cached_length(vacant->before) ||
         (terms.whole_granules && vacant->range.start % MP_GRANULE))
         return (mp_room){0};
-    mp_range run = mp_free_run(vacant), block = mp_place(shape, run.start);
+    mp_range run = mp_free_run(vacant);
+    mp_range block = mp_place(shape, run.start);
     bool straddles = block.start < vacant->range.start && vacant->range.start < block.end;
     return straddles && block.end <= run.end ? (mp_room){vacant, block} : (mp_room){0};
 }

@@ -116,7 +116,8 @@ static size_t find_gap(const mp_slab *slab, unsigned count) {
 
 /* The length of the free run around a free unit, exact up to MP_MOST_UNITS. */
 static unsigned gap_around(const mp_slab *slab, size_t unit) {
-    unsigned word = (unsigned)(unit / 64), bit = unit % 64;
+    unsigned word = (unsigned)(unit / 64);
+    unsigned bit = unit % 64;
     uint64_t below = (uint64_t)(((two_words)slab->free_units[word] << 64 |
                                  (word ? slab->free_units[word - 1] : 0)) >>
                                 bit);
@@ -172,7 +173,8 @@ void mp_slabs_give(mp_slabs *slabs, mp_heap *heap, void *address, unsigned units
 }
 
 static void release_free_pages(mp_slabs *slabs, const mp_backend *backend, mp_slab *slab) {
-    size_t page_size = backend->page_size, page_count = MP_SLAB_SIZE / page_size;
+    size_t page_size = backend->page_size;
+    size_t page_count = MP_SLAB_SIZE / page_size;
     uint32_t kept = slab->released;
     for (size_t word = 0; word < MP_SLAB_WORDS; word++)
         if (~slab->free_units[word]) kept |= mp_slab_pages_under(word * 64, 64, page_size);

@@ -94,7 +94,8 @@ mp_extent *mp_space_settle(mp_space *space, mp_extent *extent, mp_extent_state s
 bool mp_space_release(mp_space *space, mp_extent *cached, mp_range pages) {
     if (!mp_space_prepare(space)) return false;
     mp_extent *released = mp_space_carve(space, cached, pages);
-    mp_range vacant = pages, owned = mp_within_segment(released, mp_outer(pages, MP_GRANULE));
+    mp_range vacant = pages;
+    mp_range owned = mp_within_segment(released, mp_outer(pages, MP_GRANULE));
     if (mp_extent_is(released->before, MP_VACANT)) vacant.start = released->before->range.start;
     if (mp_extent_is(released->after, MP_VACANT)) vacant.end = released->after->range.end;
     mp_hole hole = {pages, vacant, owned, space->vacant.count};
@@ -148,7 +149,8 @@ static void detach(mp_space *space, mp_extent *extent) {
 
 void mp_space_relocate(mp_space *space, mp_extent *live, mp_range range) {
     detach(space, live);
-    live->before = live->after = NULL;
+    live->before = NULL;
+    live->after = NULL;
     live->range = range;
     start_segment(space, live);
     space->reserved += mp_length(range);

@@ -62,7 +62,8 @@ static inline void *mp_table_insert(mp_table *table, size_t entry_size, uint64_t
 
 /* Later entries of the run move into the hole, so that no search has to pass a vacant slot. */
 static inline void mp_table_remove(mp_table *table, size_t entry_size, void *entry) {
-    size_t mask = table->capacity - 1, hole = (size_t)((char *)entry - table->slots) / entry_size;
+    size_t mask = table->capacity - 1;
+    size_t hole = (size_t)((char *)entry - table->slots) / entry_size;
     for (size_t at = (hole + 1) & mask;; at = (at + 1) & mask) {
         uint64_t *slot = mp_table_slot(table, entry_size, at);
         if (!*slot) break;

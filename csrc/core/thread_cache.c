@@ -53,7 +53,8 @@ static void empty(mp_pool *pool, mp_thread_cache *cache) {
     for (unsigned units = 1; units <= MP_MOST_UNITS; units++)
         if (cache->counts[units]) spill(pool, cache, units, cache->counts[units]);
     pool->thread_cache_bytes -= cache->allowance;
-    cache->allowance = cache->room = 0;
+    cache->allowance = 0;
+    cache->room = 0;
 }
 
 void mp_thread_caches_flush(mp_pool *pool) {

@@ -27,7 +27,9 @@ static void add(mp_owners *cache, mp_extent *extent) {
     mp_extent **link = &cache->root;
     while (*link && priority(*link) > priority(extent))
         link = step_towards(extent, *link);
-    mp_extent *rest = *link, **lesser = &extent->lesser, **greater = &extent->greater;
+    mp_extent *rest = *link;
+    mp_extent **lesser = &extent->lesser;
+    mp_extent **greater = &extent->greater;
     *link = extent;
     while (rest) {
         if (precedes(rest, extent)) {
@@ -45,7 +47,9 @@ static void add(mp_owners *cache, mp_extent *extent) {
 }
 
 static void drop(mp_owners *cache, mp_extent *extent) {
-    mp_extent **link = &cache->root, *lesser = extent->lesser, *greater = extent->greater;
+    mp_extent **link = &cache->root;
+    mp_extent *lesser = extent->lesser;
+    mp_extent *greater = extent->greater;
     while (*link != extent)
         link = step_towards(extent, *link);
     while (lesser && greater) {

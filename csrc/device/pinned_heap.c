@@ -22,7 +22,8 @@ static unsigned class_of(size_t size) {
 /* Growths are tight until their class is asked for more. From then on they fill its power of two,
  * since freeing those that were outgrown would wait for the device. */
 static size_t growth_for(pinned_heap *state, size_t size) {
-    size_t power = (size_t)1 << class_of(size), *usual = &state->class_sizes[class_of(size)];
+    size_t power = (size_t)1 << class_of(size);
+    size_t *usual = &state->class_sizes[class_of(size)];
     if (*usual < size) *usual = *usual ? power : mp_min(mp_round_up(size, MP_GRANULE), power);
     return *usual;
 }

@@ -187,8 +187,8 @@ size_t mp_cache_make_way(mp_heap *heap, size_t resident, size_t held) {
 
 void mp_cache_sweep(mp_heap *heap, bool everything) {
     mp_cache *cache = cache_of(heap);
-    size_t cached = mp_heap_cached(heap),
-           idle = everything ? cached : mp_min(cache->least_cached, cached);
+    size_t cached = mp_heap_cached(heap);
+    size_t idle = everything ? cached : mp_min(cache->least_cached, cached);
     /* A busy pool keeps its margin, which it would only fault in again. */
     if (idle < cached) idle = mp_excess(idle, margin(heap));
     cache->to_release = idle;

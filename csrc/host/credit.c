@@ -78,7 +78,8 @@ static mp_site *find(const mp_credit *credit, uint64_t key) {
 
 /* Takes over an entry that no block refers to. If there is none, two sites share one. */
 static mp_site *add(mp_credit *credit, uint64_t key) {
-    mp_site *ways = ways_of(credit, key), *site = NULL;
+    mp_site *ways = ways_of(credit, key);
+    mp_site *site = NULL;
     for (unsigned way = 0; way < WAYS; way++) {
         mp_site *each = &ways[(key / 2 + way) % WAYS];
         if (!each->blocks && (!site || !LOAD(each->key))) site = each;
@@ -88,7 +89,9 @@ static mp_site *add(mp_credit *credit, uint64_t key) {
     STORE(site->standing, UNPROVEN);
     site->limit = FIRST_CREDIT;
     site->epoch = credit->epoch;
-    site->requests = site->to_decline = site->failures = 0;
+    site->requests = 0;
+    site->to_decline = 0;
+    site->failures = 0;
     site->share = WHOLE;
     return site;
 }
@@ -140,7 +143,8 @@ static size_t audit(mp_credit *credit, mp_extent *block, bool is_freed) {
     site->share = (uint8_t)(is_freed || share >= WHOLE / 2 ? share : WHOLE);
     if (share >= NEARLY_WHOLE) {
         set_standing(credit, site, FILLED, mp_max(4 * site->charged, FIRST_CREDIT));
-        site->failures = site->to_decline = 0;
+        site->failures = 0;
+        site->to_decline = 0;
     } else {
         bool is_half = share >= WHOLE / 2;
         size_t limit = is_half ? 3 * size : is_freed ? FIRST_CREDIT : 0;

@@ -120,7 +120,8 @@ bool mp_host_resize(mp_heap *heap, mp_extent *block, const mp_demand *demand) {
  * held twice; and its pages of zeros, which may never have been touched, are left out. */
 void mp_host_copy(const mp_block *to, mp_extent *from, size_t size) {
     enum { STEP = 4096 };
-    char *source = from->address, *target = to->extent->address;
+    char *source = from->address;
+    char *target = to->extent->address;
     if (size <= COPY_SLICE ||
         mp_length(mp_overlap(to->fresh, mp_range_at((uintptr_t)target, size))) < size) {
         memcpy(target, source, size);

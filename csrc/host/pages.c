@@ -39,7 +39,8 @@ static bool discard(mp_range pages, mp_range owned) {
  * huge pages later, and lets the kernel merge the mappings that moves had split. It comes last, so
  * that after a failure all the pages can still be used. */
 bool mp_pages_release(const mp_backend *host, const mp_hole *hole) {
-    mp_range pages = hole->pages, granules = mp_outer(pages, MP_GRANULE);
+    mp_range pages = hole->pages;
+    mp_range granules = mp_outer(pages, MP_GRANULE);
     mp_prefault_cancel(pages);
     if (hole->others > MOST_MAPPED_HOLES) return mp_os_discard(pages);
     mp_range emptied = mp_overlap(granules, mp_inner(hole->vacant, MP_GRANULE));

@@ -26,7 +26,8 @@ enum { STAGGER = 13 * 64, STAGGER_PERIOD = 4096 };
 
 /* The extent's size depends on the block's alone, so that a freed one fits the next of its kind. */
 static mp_shape shape_of(const mp_heap *heap, const mp_demand *demand, bool has_own_pages) {
-    size_t size = demand->size, alignment = mp_max(demand->alignment, MP_ALIGNMENT);
+    size_t size = demand->size;
+    size_t alignment = mp_max(demand->alignment, MP_ALIGNMENT);
     size_t page_size = heap->space.backend->page_size;
     if (!has_own_pages) {
         if (size >= 16 * STAGGER_PERIOD && !demand->internal)

@@ -71,7 +71,8 @@ static bool follow(job *followed) {
         fault_in(mp_range_at(followed->granules.end, MP_GRANULE));
         return true;
     }
-    size_t watched = followed->watched, count = mp_length(followed->granules) / MP_GRANULE;
+    size_t watched = followed->watched;
+    size_t count = mp_length(followed->granules) / MP_GRANULE;
     if (!watched) followed->downward = !followed->downward;
     if (mp_os_written_bytes(granules_of(followed, watched, watched + 1), false) < MP_GRANULE) {
         if (mp_os_now_ns() - followed->progressed_at > PATIENCE_NS) abandon(followed);

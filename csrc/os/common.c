@@ -52,7 +52,9 @@ bool mp_os_would_grant(size_t size) {
 
 /* Each spot lies elsewhere in its window, so as not to fall in with a stride of the program's. */
 static size_t estimate_from_contents(mp_range bytes) {
-    size_t step = mp_length(bytes) / WINDOWS, width = mp_min(step, 512), written = 0;
+    size_t step = mp_length(bytes) / WINDOWS;
+    size_t width = mp_min(step, 512);
+    size_t written = 0;
     mp_unpoison(bytes.start, mp_length(bytes));
     for (size_t window = 0; window < WINDOWS; window++) {
         uintptr_t spot = bytes.start + window * step + (step - width) / 61 * (window * 37 % 61);
@@ -63,9 +65,12 @@ static size_t estimate_from_contents(mp_range bytes) {
 }
 
 size_t mp_os_written_bytes(mp_range bytes, bool is_dead) {
-    size_t page_size = mp_os_page_size(), written = 0;
+    size_t page_size = mp_os_page_size();
+    size_t written = 0;
     mp_range pages = mp_outer(bytes, page_size);
-    size_t page_count = mp_length(pages) / page_size, window = page_count, step = 0;
+    size_t page_count = mp_length(pages) / page_size;
+    size_t window = page_count;
+    size_t step = 0;
     unsigned windows = 1;
     if (page_count > MP_MOST_WINDOW_PAGES) {
         windows = WINDOWS;

@@ -161,7 +161,8 @@ bool mp_os_discard(mp_range pages) {
  * whatever is mapped there next would share its memory with an array: stopping is the lesser harm.
  */
 static void refill_holes(mp_range pages) {
-    size_t size = mp_length(pages), page_size = mp_os_page_size();
+    size_t size = mp_length(pages);
+    size_t page_size = mp_os_page_size();
     if (!has_hole(pages)) return;
     uintptr_t mapped =
         mp_os_mmap(pages.start, size, PROT_READ | PROT_WRITE, MAP_NORESERVE | MAP_IF_UNMAPPED);
@@ -188,7 +189,8 @@ void mp_os_advise_huge(mp_range pages, bool huge) {
 /* Asking to grow in place is refused with one error for several mappings, and another for no room.
  */
 static bool is_one_mapping(mp_range pages) {
-    size_t size = mp_length(pages), page_size = mp_os_page_size();
+    size_t size = mp_length(pages);
+    size_t page_size = mp_os_page_size();
     if (syscall(SYS_mremap, pages.start, size, size + page_size, 0l) == -1) return errno == ENOMEM;
     return syscall(SYS_munmap, pages.end, page_size) == 0;
 }
@@ -216,7 +218,8 @@ uintptr_t mp_os_remap(mp_range pages, size_t size) {
 bool mp_os_count_written(mp_range first, size_t step, unsigned count, size_t *written) {
     MP_UNCANCELLABLE;
     uint64_t entries[MP_MOST_WINDOW_PAGES];
-    size_t page_size = mp_os_page_size(), pages = mp_length(first) / page_size;
+    size_t page_size = mp_os_page_size();
+    size_t pages = mp_length(first) / page_size;
     int file = open_to_read("/proc/self/pagemap");
     if (file < 0) return false;
     bool was_read = true;

@@ -23,7 +23,8 @@ static void shelve(shelf *idle, int blob) {
 static void reuse_best_fitting(const mp_blob_plan *plan, const mp_keyed *events, shelf *idle,
                                int64_t *blob_of) {
     const mp_keyed *by_size = plan->by_size;
-    int count = plan->part->item_count, opened = 0;
+    int count = plan->part->item_count;
+    int opened = 0;
     for (int rank = count - 1, last = rank; rank >= 0; rank--) {
         if (by_size[rank].key != by_size[last].key) last = rank;
         idle->rank_of[by_size[rank].index] = rank;

@@ -19,7 +19,8 @@ typedef struct {
 /* Returns the end of the chain at `start`, and its largest size on each side. */
 static int measure_chain(const market *m, int start, int count, int64_t largest[2]) {
     const mp_item *items = m->plan->part->items;
-    largest[0] = largest[1] = 0;
+    largest[0] = 0;
+    largest[1] = 0;
     int k = start;
     for (int hi = items[m->merged[k]].hi; k < count && items[m->merged[k]].lo < hi; k++) {
         hi = (int)mp_max(hi, items[m->merged[k]].hi);
@@ -30,13 +31,16 @@ static int measure_chain(const market *m, int start, int count, int64_t largest[
 
 /* Leaves `small` as small as the pair allows. Returns the number of items involved. */
 static int trade(market *m, int large, int small) {
-    int count = 0, heads[2] = {m->first[large], m->first[small]};
+    int count = 0;
+    int heads[2] = {m->first[large], m->first[small]};
     while (heads[0] != END || heads[1] != END) {
-        bool side = m->side[count] = heads[1] < heads[0];
+        bool side = heads[1] < heads[0];
+        m->side[count] = side;
         m->merged[count++] = heads[side];
         heads[side] = m->next[heads[side]];
     }
-    int64_t largest[2], small_size = 0;
+    int64_t largest[2];
+    int64_t small_size = 0;
     for (int k = 0; k < count;) {
         k = measure_chain(m, k, count, largest);
         small_size = mp_max(small_size, mp_min(largest[0], largest[1]));
@@ -52,14 +56,16 @@ static int trade(market *m, int large, int small) {
             tails[side] = &m->next[m->merged[k]];
         }
     }
-    *tails[0] = *tails[1] = END;
+    *tails[0] = END;
+    *tails[1] = END;
     m->sizes[large] = mp_max(m->sizes[large], m->sizes[small]);
     m->sizes[small] = small_size;
     return count;
 }
 
 void mp_blob_trade(const mp_blob_plan *plan, int64_t *blob_of, int64_t work, mp_budget *budget) {
-    int count = plan->part->item_count, blobs = 0;
+    int count = plan->part->item_count;
+    int blobs = 0;
     market m = {.plan = plan, .random = &budget->random};
     mp_scratch scratch = {0};
     MP_TAKE(&scratch, m.first, count);
@@ -79,7 +85,8 @@ void mp_blob_trade(const mp_blob_plan *plan, int64_t *blob_of, int64_t work, mp_
         }
         /* Low numbers go to large blobs, so near numbers mean similar sizes: prefer those. */
         for (int64_t until = budget->work + work; blobs > 1 && budget->work < until;) {
-            int large = mp_random_below(m.random, blobs - 1), beyond = blobs - 1 - large;
+            int large = mp_random_below(m.random, blobs - 1);
+            int beyond = blobs - 1 - large;
             int reach = beyond >> mp_random_below(m.random, 1 + (int)mp_rough_log2(beyond));
             int small = large + 1 + mp_random_below(m.random, reach);
             if (mp_spend(budget, 20 + 8 * trade(&m, large, small))) break;

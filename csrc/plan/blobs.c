@@ -11,7 +11,8 @@
 /* Buffers that are never live share the largest blob, which may have to grow by `extra`. */
 static void improve(mp_blob_plan *plan, int64_t extra, mp_timer *timer, mp_scratch *scratch) {
     int count = plan->part->item_count;
-    int64_t capacity = timer->request->capacity, *trial;
+    int64_t capacity = timer->request->capacity;
+    int64_t *trial;
     mp_budget budget = mp_budget_for(timer, 0);
     if (!MP_TAKE(scratch, trial, count)) return;
     for (int64_t round = 0, work = 100 * (int64_t)count;; round++) {
@@ -53,7 +54,8 @@ static void number_blobs(const mp_blob_plan *plan, mp_plan_result *result) {
 static mp_plan_status solve(mp_timer *timer, int64_t padding, mp_plan_result *result,
                             mp_scratch *scratch) {
     const mp_plan_request *request = timer->request;
-    int64_t largest = 0, *starts;
+    int64_t largest = 0;
+    int64_t *starts;
     for (int64_t i = 0; i < request->buffer_count; i++) {
         if (request->buffers[i].offset != MP_PLAN_NONE) return MP_PLAN_MALFORMED;
         largest = mp_max(largest, mp_round_up(request->buffers[i].size, padding));
@@ -61,7 +63,8 @@ static mp_plan_status solve(mp_timer *timer, int64_t padding, mp_plan_result *re
     }
     mp_problem problem;
     if (!mp_problem_build(&problem, request, false, scratch)) return MP_PLAN_NO_MEMORY;
-    result->lower_bound = timer->lower_bound = problem.peak;
+    result->lower_bound = problem.peak;
+    timer->lower_bound = problem.peak;
     result->proved_bound = largest;
     if (problem.part_count) {
         mp_blob_plan plan;
@@ -92,8 +95,10 @@ static mp_plan_status solve(mp_timer *timer, int64_t padding, mp_plan_result *re
 mp_plan_status mp_plan_blobs(const mp_plan_request *request, mp_plan_result *result) {
     mp_timer timer;
     mp_timer_start(&timer, request);
-    result->size = result->blob_count = 0;
-    result->culprits[0] = result->culprits[1] = MP_PLAN_NONE;
+    result->size = 0;
+    result->blob_count = 0;
+    result->culprits[0] = MP_PLAN_NONE;
+    result->culprits[1] = MP_PLAN_NONE;
     int64_t padding = 1;
     for (int64_t i = 0; i < mp_min(request->buffer_count, MP_PLAN_MAX_BUFFERS); i++)
         padding = mp_lcm(padding, mp_max(request->buffers[i].alignment, 1));

@@ -82,7 +82,8 @@ bool mp_repack_window(const mp_part *part, int64_t goal, int64_t *offsets, mp_bu
     int before = (int)mp_max(highest - reach / 2 - mp_random_below(random, reach), 0);
     int after =
         (int)mp_min(highest + reach / 2 + mp_random_below(random, reach), part->item_count - 1);
-    int lo = items[before].lo, hi = (int)mp_max(items[after].lo + 1, items[highest].hi);
+    int lo = items[before].lo;
+    int hi = (int)mp_max(items[after].lo + 1, items[highest].hi);
     /* Some moves keep the height, to shake up a window that cannot be lowered as it stands. */
     if (mp_random_unit(random) >= 0.1) height = mp_height_to_try(goal, height, random);
 

@@ -36,7 +36,8 @@ mp_first_fit *mp_first_fit_create(const mp_part *part, bool as_slots) {
     mp_first_fit *fit = calloc(1, sizeof *fit);
     if (!fit) return NULL;
     *fit = (mp_first_fit){.part = part, .as_slots = as_slots, .leaf_count = 1};
-    int64_t depth = 1, most_pieces = 1;
+    int64_t depth = 1;
+    int64_t most_pieces = 1;
     for (; fit->leaf_count < part->section_count; depth++)
         fit->leaf_count *= 2;
     for (int i = 0; i < part->item_count; i++)
@@ -100,7 +101,8 @@ static bool occupy(mp_first_fit *fit, const mp_item *item, int64_t offset) {
     for (const mp_piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++) {
         range bytes = bytes_of(fit, piece);
         bytes = (range){bytes.begin + offset, bytes.end + offset};
-        int lo = fit->leaf_count + piece->lo, hi = fit->leaf_count + piece->hi;
+        int lo = fit->leaf_count + piece->lo;
+        int hi = fit->leaf_count + piece->hi;
         bool covered = false;
         for (int at = lo; at && !covered; at /= 2)
             if (!insert(fit, &fit->starting[at], bytes, &covered)) return false;
@@ -122,7 +124,8 @@ static int64_t lowest_free(mp_first_fit *fit, const mp_item *item) {
     cursor *end = fit->cursors;
     for (const mp_piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++) {
         range bytes = bytes_of(fit, piece);
-        int lo = fit->leaf_count + piece->lo, hi = fit->leaf_count + piece->hi;
+        int lo = fit->leaf_count + piece->lo;
+        int hi = fit->leaf_count + piece->hi;
         for (int at = lo++; at; at /= 2)
             end = watch(end, &fit->whole[at], bytes);
         for (; lo < hi; lo /= 2, hi /= 2) {
@@ -130,7 +133,9 @@ static int64_t lowest_free(mp_first_fit *fit, const mp_item *item) {
             if (hi & 1) end = watch(end, &fit->starting[--hi], bytes);
         }
     }
-    int64_t offset = 0, alignment = fit->as_slots ? 1 : item->alignment, steps = 0;
+    int64_t offset = 0;
+    int64_t alignment = fit->as_slots ? 1 : item->alignment;
+    int64_t steps = 0;
     for (int64_t before = -1; before != offset;) {
         before = offset;
         for (cursor *at = fit->cursors; at < end; at++, steps++) {
@@ -146,8 +151,10 @@ static int64_t lowest_free(mp_first_fit *fit, const mp_item *item) {
 bool mp_first_fit_pack(mp_first_fit *fit, const mp_keyed *order, int64_t *offsets,
                        mp_budget *budget) {
     const mp_part *part = fit->part;
-    for (int at = 0; at < 2 * fit->leaf_count; at++)
-        fit->whole[at].count = fit->starting[at].count = 0;
+    for (int at = 0; at < 2 * fit->leaf_count; at++) {
+        fit->whole[at].count = 0;
+        fit->starting[at].count = 0;
+    }
     for (int fixed_turn = part->has_fixed; fixed_turn >= 0; fixed_turn--) {
         for (int rank = 0; rank < part->item_count; rank++) {
             int i = order[rank].index;

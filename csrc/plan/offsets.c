@@ -63,7 +63,8 @@ static void sift_down(race *shared, int place) {
         if (height_at(shared, child) <= height_at(shared, place)) return;
         int part = shared->heap[place];
         shared->heap[place] = shared->heap[child];
-        shared->heap[place = child] = part;
+        shared->heap[child] = part;
+        place = child;
     }
 }
 
@@ -191,7 +192,8 @@ static bool take_turn(worker *self) {
     bool ready = enter_part(self, index);
 
     pthread_mutex_lock(&shared->lock);
-    int64_t goal = goal_of(shared), height = shared->standings[index].height;
+    int64_t goal = goal_of(shared);
+    int64_t height = shared->standings[index].height;
     if (ready)
         memcpy(self->guide, shared->standings[index].offsets,
                (size_t)part->item_count * sizeof goal);
@@ -327,8 +329,10 @@ static mp_plan_status solve(race *shared, mp_plan_result *result, mp_scratch *sc
 mp_plan_status mp_plan_offsets(const mp_plan_request *request, mp_plan_result *result) {
     race shared = {.request = request, .lock = PTHREAD_MUTEX_INITIALIZER};
     mp_timer_start(&shared.timer, request);
-    result->size = result->blob_count = 0;
-    result->culprits[0] = result->culprits[1] = MP_PLAN_NONE;
+    result->size = 0;
+    result->blob_count = 0;
+    result->culprits[0] = MP_PLAN_NONE;
+    result->culprits[1] = MP_PLAN_NONE;
     mp_scratch scratch = {0};
     mp_plan_status status = mp_validate_request(request, 1, result->culprits);
     if (status == MP_PLAN_OK) status = solve(&shared, result, &scratch);

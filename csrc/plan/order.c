@@ -92,13 +92,15 @@ static int64_t written(const mp_schedule *graph, int node) {
 static void sort_predecessors(order_search *s) {
     mp_schedule *graph = &s->schedule;
     for (int node = 0; node < graph->count; node++) {
-        int *operands = graph->predecessors.items + graph->predecessors.starts[node], count = 0;
+        int *operands = graph->predecessors.items + graph->predecessors.starts[node];
+        int count = 0;
         MP_EACH(operand, graph->predecessors, node) {
             int64_t surplus = s->need[*operand] - written(graph, *operand);
             s->keyed[count++] = (mp_keyed){INT64_MAX - surplus, *operand};
         }
         mp_sort(s->keyed, count);
-        int64_t held = 0, need = 0;
+        int64_t held = 0;
+        int64_t need = 0;
         for (int i = 0; i < count; i++) {
             operands[i] = s->keyed[i].index;
             /* Shared operands are counted again and again, so the sum may saturate. */

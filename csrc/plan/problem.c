@@ -33,7 +33,9 @@ static void gather_items(mp_problem *problem, const mp_plan_request *request,
             firsts[count++] = (mp_keyed){pieces[i].lo, i};
     mp_sort(firsts, count);
     for (int i = 0; i < count; i++) {
-        int first = firsts[i].index, end = first + 1, index = (int)uses[first].buffer;
+        int first = firsts[i].index;
+        int end = first + 1;
+        int index = (int)uses[first].buffer;
         while (end < request->use_count && uses[end].buffer == index)
             end++;
         const mp_plan_buffer *buffer = &request->buffers[index];
@@ -142,7 +144,8 @@ int64_t mp_padded_peak(const mp_part *part) {
     if (part->common_alignment == 1 || part->has_gaps ||
         !MP_TAKE(&scratch, load, part->section_count + 1))
         return part->peak;
-    const mp_item *items = part->items, *end = items + part->item_count;
+    const mp_item *items = part->items;
+    const mp_item *end = items + part->item_count;
     for (const mp_item *item = items; item < end; item++) {
         load[item->lo] += item->size + padding_of(part, item);
         load[item->hi] -= item->size + padding_of(part, item);
@@ -151,7 +154,8 @@ int64_t mp_padded_peak(const mp_part *part) {
     for (int s = 1; s < part->section_count; s++)
         if ((load[s] += load[s - 1]) > load[busiest]) busiest = s;
     /* Only the topmost item can do without its padding. */
-    int64_t spared = 0, padded = load[busiest];
+    int64_t spared = 0;
+    int64_t padded = load[busiest];
     for (const mp_item *item = items; item < end && item->lo <= busiest; item++)
         if (item->hi > busiest) spared = mp_max(spared, padding_of(part, item));
     mp_scratch_free(&scratch);

@@ -180,7 +180,8 @@ mp_verdict mp_reorder_around_core(mp_reorder *reorder, int64_t height, int64_t *
                                   mp_budget *budget) {
     const mp_part *part = reorder->part;
     mp_keyed *order = reorder->order;
-    int count = part->item_count, core = 0;
+    int count = part->item_count;
+    int core = 0;
     if (!reorder->busiest && !measure_pressure(reorder)) return MP_UNDECIDED;
     if (!reorder->stuck_out && !MP_TAKE(&reorder->scratch, reorder->stuck_out, count))
         return MP_UNDECIDED;

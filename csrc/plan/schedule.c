@@ -16,7 +16,8 @@ static mp_lists group(const mp_order_request *request, mp_order_relation relatio
     if (!MP_TAKE(scratch, lists.items, lists.starts[count + 1] + 1)) return lists;
     for (int i = 0; i < request->edge_count; i++) {
         if (edges[i].relation != relation) continue;
-        int node = (int)edges[i].node, target = (int)edges[i].target;
+        int node = (int)edges[i].node;
+        int target = (int)edges[i].target;
         lists.items[lists.starts[(reversed ? target : node) + 1]++] = reversed ? node : target;
     }
     return lists;
@@ -60,7 +61,8 @@ void mp_schedule_measure(mp_schedule *schedule, mp_budget *budget) {
     for (int step = 0; step <= schedule->count; step++)
         schedule->position[schedule->order[step]] = step;
     schedule->live[0] = schedule->input_bytes;
-    schedule->peak = schedule->peak_step = 0;
+    schedule->peak = 0;
+    schedule->peak_step = 0;
     for (int step = 0; step < schedule->count; step++) {
         mp_progress progress = {.first = step};
         mp_step_bytes bytes = mp_schedule_step(schedule, progress, schedule->order[step], budget);

@@ -39,7 +39,8 @@ typedef struct {
 } beam;
 
 static int compare(const void *left, const void *right) {
-    const beam_state *a = left, *b = right;
+    const beam_state *a = left;
+    const beam_state *b = right;
     if (a->rank != b->rank) return a->rank < b->rank ? -1 : 1;
     if (a->peak != b->peak) return a->peak < b->peak ? -1 : 1;
     if (a->bit_sum != b->bit_sum) return a->bit_sum < b->bit_sum ? -1 : 1;
@@ -91,7 +92,8 @@ static int next_bit(const uint64_t *words, int word_count, int from) {
 static void expand(beam *b, int parent, int step, beam_state *moves) {
     const mp_schedule *schedule = b->schedule;
     const beam_state *from = &b->states[parent];
-    const uint64_t *set = b->sets + (size_t)parent * 2 * b->words, *ready = set + b->words;
+    const uint64_t *set = b->sets + (size_t)parent * 2 * b->words;
+    const uint64_t *ready = set + b->words;
     bool opens = b->request.first + step == 0 && schedule->unread_input_bytes;
     int count = 0;
     for (int bit = -1; (bit = next_bit(ready, b->words, bit + 1)) >= 0;) {

@@ -69,8 +69,10 @@ mp_skyline *mp_skyline_create(const mp_part *part, mp_scratch *scratch) {
 
 /* Returns whether the node changed. */
 static bool refresh(node *tree, int at) {
-    const node *a = &tree[2 * at], *b = a + 1;
-    node old = tree[at], new = *(a->rank < b->rank ? a : b);
+    const node *a = &tree[2 * at];
+    const node *b = a + 1;
+    node old = tree[at];
+    node new = *(a->rank < b->rank ? a : b);
     new.max_lo = (int)mp_max(a->max_lo, b->max_lo);
     new.min_hi = (int)mp_min(a->min_hi, b->min_hi);
     tree[at] = new;
@@ -89,7 +91,8 @@ static int first_within(mp_skyline *skyline, int at, const ledge *valley, int be
 
 /* Starts from the lowest node above all the leaves that may lie within the valley. */
 static int first_in_valley(mp_skyline *skyline, const ledge *valley) {
-    int first = skyline->diagonal[valley->lo], last = skyline->diagonal[valley->hi] - 1;
+    int first = skyline->diagonal[valley->lo];
+    int last = skyline->diagonal[valley->hi] - 1;
     if (last < first) return INT_MAX;
     int levels = first == last ? 0 : 32 - __builtin_clz((unsigned)(first ^ last));
     return first_within(skyline, first >> levels, valley, INT_MAX);
@@ -119,8 +122,10 @@ static int64_t load_items(mp_skyline *skyline, const mp_keyed *order, int64_t *o
 bool mp_skyline_pack(mp_skyline *skyline, const mp_keyed *order, int64_t *offsets,
                      mp_budget *budget, bool must_finish) {
     ledge here = {0, skyline->part->section_count, load_items(skyline, order, offsets)};
-    ledge *left = skyline->left, *right = skyline->right;
-    int lefts = 0, rights = 0;
+    ledge *left = skyline->left;
+    ledge *right = skyline->right;
+    int lefts = 0;
+    int rights = 0;
     while (skyline->tree[1].rank != INT_MAX) {
         int64_t left_level = lefts ? left[lefts - 1].level : INT64_MAX;
         int64_t right_level = rights ? right[rights - 1].level : INT64_MAX;
@@ -144,7 +149,8 @@ bool mp_skyline_pack(mp_skyline *skyline, const mp_keyed *order, int64_t *offset
                 here.level = mp_min(left_level, right_level);
                 continue;
             }
-            int i = order[rank].index, at = skyline->leaf_of[i];
+            int i = order[rank].index;
+            int at = skyline->leaf_of[i];
             const mp_item *item = &skyline->part->items[i];
             skyline->tree[at] = NO_ITEM;
             while ((at /= 2) && refresh(skyline->tree, at))

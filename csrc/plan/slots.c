@@ -2,7 +2,8 @@
 
 mp_keyed *mp_list_events(const mp_problem *problem, const mp_plan_request *request,
                          mp_scratch *scratch) {
-    int count = problem->item_count, *item_of;
+    int count = problem->item_count;
+    int *item_of;
     mp_keyed *events;
     MP_TAKE(scratch, item_of, request->buffer_count);
     MP_TAKE(scratch, events, 4 * count);
@@ -43,7 +44,8 @@ int64_t *mp_stack_slots(const mp_problem *problem, const mp_plan_request *reques
     for (int i = 0; i < count; i++)
         entries[i] = (mp_keyed){places[i], i};
     mp_sort(entries, count);
-    int64_t slot_start = 0, top = 0;
+    int64_t slot_start = 0;
+    int64_t top = 0;
     for (int k = 0; k < count; k++) {
         int i = entries[k].index;
         if (k && entries[k].key != entries[k - 1].key) slot_start = top;

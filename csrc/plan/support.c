@@ -60,11 +60,13 @@ void mp_sort(mp_keyed *entries, int count) {
     int64_t least = INT64_MAX;
     for (int i = 0; i < count; i++)
         least = mp_min(least, entries[i].key);
-    uint64_t base = (uint64_t)least, used_bits = 0;
+    uint64_t base = (uint64_t)least;
+    uint64_t used_bits = 0;
     for (int i = 0; i < count; i++)
         used_bits |= (uint64_t)entries[i].key - base;
 
-    mp_keyed *from = entries, *to = entries + count;
+    mp_keyed *from = entries;
+    mp_keyed *to = entries + count;
     for (int shift = 0; shift < 64; shift += 8) {
         if (!(used_bits >> shift & 255)) continue;
         int starts[257] = {0};

@@ -24,7 +24,8 @@ mp_plan_status mp_validate_request(const mp_plan_request *request, int64_t paddi
         return MP_PLAN_MALFORMED;
     /* No plan tried is higher than everything stacked on the highest fixed offset, so once
      * that fits, the algorithms need no overflow checks. */
-    int64_t room = MP_PLAN_MAX_BYTES, highest_fixed = 0;
+    int64_t room = MP_PLAN_MAX_BYTES;
+    int64_t highest_fixed = 0;
     for (int64_t i = 0; i < request->buffer_count; i++) {
         const mp_plan_buffer *buffer = &request->buffers[i];
         culprits[0] = i;

@@ -98,7 +98,8 @@ struct mp_valley_search {
 mp_valley_search *mp_valley_search_create(const mp_part *part, mp_scratch *scratch) {
     mp_valley_search *search;
     if (!MP_TAKE(scratch, search, 1)) return NULL;
-    int count = part->item_count, bounds = part->section_count + 2;
+    int count = part->item_count;
+    int bounds = part->section_count + 2;
     search->part = part;
     search->can_swap = !part->has_alignment && !part->has_fixed;
     /* Deep enough for every ban in a small part; a large one gives up an attempt instead. */
@@ -165,7 +166,8 @@ static int64_t room_above(const mp_valley_search *search, int64_t level) {
 
 /* Items that leave a basin must lie above its rim. `byte_changes` describes those that stay. */
 static bool basin_holds(mp_valley_search *search, stretch basin, int64_t rim) {
-    int64_t staying = 0, room = room_above(search, rim);
+    int64_t staying = 0;
+    int64_t room = room_above(search, rim);
     search->work += basin.hi - basin.lo;
     for (int s = basin.lo; s < basin.hi; s++) {
         staying += search->byte_changes[s];
@@ -232,7 +234,9 @@ static void push(mp_valley_search *search, step new) {
 }
 
 static void set_placed(mp_valley_search *search, entry *item, bool placed, int64_t floor) {
-    int change = placed ? -1 : 1, lo = item->lo, hi = item->hi;
+    int change = placed ? -1 : 1;
+    int lo = item->lo;
+    int hi = item->hi;
     int64_t bytes = change * item->size;
     item->placed = placed;
     search->waiting += change;
@@ -262,8 +266,9 @@ static bool fixed_items_clear(mp_valley_search *search, stretch at, int64_t leve
 static bool place(mp_valley_search *search, int i, int64_t floor, bool forced) {
     entry *item = &search->items[i];
     stretch at = {item->lo, item->hi};
-    int64_t offset = search->offsets[i] = resting_offset(search, i, floor),
-            top = offset + item->size;
+    int64_t offset = resting_offset(search, i, floor);
+    search->offsets[i] = offset;
+    int64_t top = offset + item->size;
     push(search, (step){forced ? FORCE : PLACE, i, at, at, floor, 0});
     set_placed(search, item, true, top);
     if (offset + search->part->items[i].size > search->exact_height) return fail(search, at, at.lo);
@@ -281,7 +286,8 @@ static bool place(mp_valley_search *search, int i, int64_t floor, bool forced) {
 
 /* Bans the item, and any that cannot be told from it. */
 static void ban(mp_valley_search *search, int i, int64_t floor, stretch reason) {
-    const mp_item *items = search->part->items, *item = &items[i];
+    const mp_item *items = search->part->items;
+    const mp_item *item = &items[i];
     push(search, (step){BAN, i, {item->lo, item->hi}, reason, floor, 0});
     for (int j = search->first_from[item->lo]; j < search->first_from[item->lo + 1]; j++)
         if (items[j].hi == item->hi && items[j].size == item->size && !search->items[j].placed &&
@@ -348,7 +354,8 @@ static void find_ceilings(mp_valley_search *search, stretch at) {
     for (int k = 0; k < search->fixed_count; k++) {
         const mp_item *item = &search->part->items[search->fixed[k]];
         if (search->items[search->fixed[k]].placed) continue;
-        int lo = (int)mp_max(item->lo, at.lo), hi = (int)mp_min(item->hi, at.hi);
+        int lo = (int)mp_max(item->lo, at.lo);
+        int hi = (int)mp_min(item->hi, at.hi);
         for (int s = lo; s < hi; s++)
             search->ceiling[s] = mp_min(search->ceiling[s], item->fixed);
         search->work += 2 + mp_max(hi - lo, 0);
@@ -359,7 +366,8 @@ static void find_ceilings(mp_valley_search *search, stretch at) {
  * it cannot rest there, or is itself fixed so high that it can wait for the valley to fill. */
 static int64_t headroom(mp_valley_search *search, const valley *low, int i) {
     const mp_item *item = &search->part->items[i];
-    int64_t offset = resting_offset(search, i, low->floor), ceiling = WALL;
+    int64_t offset = resting_offset(search, i, low->floor);
+    int64_t ceiling = WALL;
     search->work += item->hi - item->lo;
     for (int s = item->lo; s < item->hi; s++) {
         if (search->waiting_bytes[s] > search->height - offset) return -1;
@@ -377,7 +385,10 @@ static void lower(float *least, float value) {
  * a hole is covered too, and finds the section with the fewest ways to go on. Returns the
  * number of items, or -1 on a conflict. */
 static int survey(mp_valley_search *search, valley *low) {
-    int lo = low->at.lo, hi = low->at.hi, count = 0, *candidates = search->candidates;
+    int lo = low->at.lo;
+    int hi = low->at.hi;
+    int count = 0;
+    int *candidates = search->candidates;
     const entry *items = search->items;
     /* Whatever covers a hole rests on a neighbour, or on one of these items. */
     int64_t hole_top = mp_min(low->left, low->right);
@@ -395,7 +406,9 @@ static int survey(mp_valley_search *search, valley *low) {
     if (!count) return 0;
 
     int64_t room = room_above(search, hole_top);
-    float *before = search->holes_before, *after = search->holes_after, *cost = search->hole_cost;
+    float *before = search->holes_before;
+    float *after = search->holes_after;
+    float *cost = search->hole_cost;
     float depth = (float)(hole_top - low->floor);
     for (int s = lo; s < hi; s++) {
         int64_t spare = room - search->waiting_bytes[s];
@@ -403,7 +416,8 @@ static int survey(mp_valley_search *search, valley *low) {
         before[s + 1] = NO_COVER;
         search->cover_changes[s] = 0;
     }
-    before[lo] = after[hi] = 0;
+    before[lo] = 0;
+    after[hi] = 0;
     search->cover_changes[hi] = 0;
     int furthest = lo;
     for (int s = lo, k = 0; s < hi; s++) {
@@ -466,7 +480,8 @@ static bool next_valley(mp_valley_search *search, int from, valley *low) {
 
 /* Where the level stretch starts that is reached by going down and back from the last step. */
 static int near_last_step(mp_valley_search *search) {
-    int start = search->depth ? search->steps[search->depth - 1].touched.lo : 0, s = start;
+    int start = search->depth ? search->steps[search->depth - 1].touched.lo : 0;
+    int s = start;
     while (search->crossing[s] && (s == start || search->floor[s - 1] <= search->floor[s]))
         s--;
     search->work += start - s;
@@ -496,7 +511,8 @@ static int choose_valley(mp_valley_search *search, valley *best) {
 /* Favours items that leave the skyline smooth, and force no holes beside or beneath them. */
 static double merit(mp_valley_search *search, const valley *low, int i) {
     const entry *item = &search->items[i];
-    int64_t offset = resting_offset(search, i, low->floor), top = offset + item->size;
+    int64_t offset = resting_offset(search, i, low->floor);
+    int64_t top = offset + item->size;
     int fits = (item->lo == low->at.lo) * (1 + (top == low->left)) +
                (item->hi == low->at.hi) * (1 + (top == low->right));
     if (search->fixed_count && headroom(search, low, i) == 0) fits += 2;
@@ -510,7 +526,8 @@ static double merit(mp_valley_search *search, const valley *low, int i) {
 /* Takes one step. Returns false on a conflict. */
 static bool advance(mp_valley_search *search) {
     valley low;
-    int count = choose_valley(search, &low), choice = -1;
+    int count = choose_valley(search, &low);
+    int choice = -1;
     if (count < 0) return false;
     if (count == 0) return fill(search, &low);
     bool is_walled = low.left == WALL && low.right == WALL;
@@ -557,7 +574,8 @@ static int64_t reset(mp_valley_search *search) {
         search->section_blame[s] *= BLAME_KEPT;
     }
     search->waiting = part->item_count;
-    search->depth = search->ban_count = 0;
+    search->depth = 0;
+    search->ban_count = 0;
     search->work = 10 * part->item_count;
     return peak;
 }
@@ -566,8 +584,10 @@ static int64_t reset(mp_valley_search *search) {
  * weights matter, and the search changes little if any one is tripled. */
 static void draw_strategy(mp_valley_search *search, int64_t peak, const int64_t *guide,
                           uint64_t *random) {
-    double size_weight = 2 * mp_random_unit(random), life_weight = 4 * mp_random_unit(random);
-    double noise = 2 * mp_random_unit(random), blame_weight = 4 * mp_random_unit(random);
+    double size_weight = 2 * mp_random_unit(random);
+    double life_weight = 4 * mp_random_unit(random);
+    double noise = 2 * mp_random_unit(random);
+    double blame_weight = 4 * mp_random_unit(random);
     search->fit_bonus = 20 * mp_random_unit(random);
     search->hole_penalty = 20 * mp_random_unit(random);
     double slack = (double)(search->height - peak) / (double)search->height;

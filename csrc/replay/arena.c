@@ -17,7 +17,8 @@ void mp_arena_set_layout(mp_arena *arena, mp_layout layout) {
 
 void mp_arena_drop_holds(mp_arena *arena, int64_t count) {
     /* Read first: once the holds are gone, the leader may begin another lease. */
-    uintptr_t start = arena->start, expected = start;
+    uintptr_t start = arena->start;
+    uintptr_t expected = start;
     void (*give_back)(void *, void *) = arena->source.give_back;
     void *receipt = arena->receipt;
     if (atomic_fetch_sub(&arena->holds, count) != count) return;
@@ -29,8 +30,10 @@ void mp_arena_drop_holds(mp_arena *arena, int64_t count) {
 bool mp_arena_open(mp_arena *arena, const mp_source *source) {
     for (int64_t holds = arena->holds; holds;) {
         if (arena->source.context != source->context) return false;
-        if (atomic_compare_exchange_weak(&arena->holds, &holds, holds + BIAS))
-            return arena->open = true;
+        if (atomic_compare_exchange_weak(&arena->holds, &holds, holds + BIAS)) {
+            arena->open = true;
+            return arena->open;
+        }
     }
     void *start = source->lease(source->context, arena->size, &arena->receipt);
     if (!start) return false;
@@ -38,7 +41,8 @@ bool mp_arena_open(mp_arena *arena, const mp_source *source) {
     /* Released, so that a thread that sees this start also sees the size that goes with it. */
     atomic_store_explicit(&arena->holds, BIAS, memory_order_release);
     atomic_store_explicit(&arena->start, (uintptr_t)start, memory_order_release);
-    return arena->open = true;
+    arena->open = true;
+    return arena->open;
 }
 
 /* What outlives the call keeps the whole lease, but need not keep all of its memory. */

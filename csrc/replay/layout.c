@@ -3,12 +3,14 @@
 #include <stdlib.h>
 
 static int compare_offsets(const void *a, const void *b) {
-    size_t left = *(const size_t *)a, right = *(const size_t *)b;
+    size_t left = *(const size_t *)a;
+    size_t right = *(const size_t *)b;
     return (left > right) - (left < right);
 }
 
 bool mp_layout_init(mp_layout *layout, const mp_range *ranges, size_t count) {
-    size_t *cuts = malloc((2 * count + 1) * sizeof *cuts), cut_count = 0;
+    size_t *cuts = malloc((2 * count + 1) * sizeof *cuts);
+    size_t cut_count = 0;
     if (!cuts) return false;
     cuts[cut_count++] = 0;
     for (size_t i = 0; i < count; i++) {

@@ -178,12 +178,14 @@ bool mp_replay_has_room(mp_replay *replay) {
 static void forget(plan *old) {
     free(old->steps);
     old->steps = NULL;
-    old->step_count = old->last_used = 0;
+    old->step_count = 0;
+    old->last_used = 0;
 }
 
 int mp_replay_adopt(mp_replay *replay, const mp_range *ranges) {
     const mp_recording *recording = &replay->recording;
-    plan *place = place_for_new_plan(replay), *superseded = plan_of_whole_call(replay);
+    plan *place = place_for_new_plan(replay);
+    plan *superseded = plan_of_whole_call(replay);
     step *steps = place && recording->count ? malloc(recording->count * sizeof *steps) : NULL;
     mp_layout layout;
     if (!steps || !mp_layout_init(&layout, ranges, recording->count)) {

@@ -38,7 +38,8 @@ static void summarize(mp_bitmap bitmap, int64_t *line_counts, mp_bitmap_summary 
                       uint64_t *restrict window, int64_t window_words) {
     /* The window holds the diagonals that cross the strip. Its bit k is diagonal
      * start * 64 + k - (lines - 1), so no later strip touches its first `length` words. */
-    int64_t last_line = bitmap.lines - 1, pairs = 0;
+    int64_t last_line = bitmap.lines - 1;
+    int64_t pairs = 0;
     for (int64_t start = 0; start < bitmap.line_words; start += STRIP_WORDS) {
         int64_t length = strip_length(bitmap, start);
         uint64_t occupied[STRIP_WORDS] = {0};
@@ -115,7 +116,8 @@ static void position_histogram(mp_bitmap bitmap, int64_t *histogram) {
         int64_t length = strip_length(bitmap, start);
         memset(counters, 0, digits * STRIP_WORDS * sizeof *counters);
         for (int64_t line = 0; line < bitmap.lines; line++) {
-            uint64_t carries[STRIP_WORDS], any_carry = 1;
+            uint64_t carries[STRIP_WORDS];
+            uint64_t any_carry = 1;
             memcpy(carries, bitmap.words + line * bitmap.line_words + start,
                    length * sizeof *carries);
             for (uint64_t *digit = counters; any_carry; digit += STRIP_WORDS) {
@@ -146,7 +148,8 @@ static int64_t count_narrow_segments(mp_bitmap bitmap, int width) {
     int64_t count = 0;
     for (int64_t line = 0; line < bitmap.lines; line++) {
         const uint64_t *words = bitmap.words + line * bitmap.line_words;
-        uint64_t carry = 0, sum;
+        uint64_t carry = 0;
+        uint64_t sum;
         int phase = 0;
         for (int64_t i = 0; i < bitmap.line_words; i++) {
             uint64_t tops = top_bits[phase];

@@ -11,7 +11,8 @@ bool mp_history_is_due(const mp_history *history, uint64_t time_ns) {
 
 /* The first moment stays, as the start. Each later pair becomes its second. */
 static void halve(mp_history *history, mp_sites *sites) {
-    uint32_t from = history->moments[0].end, to = from;
+    uint32_t from = history->moments[0].end;
+    uint32_t to = from;
     unsigned kept = 1;
     for (unsigned at = 2; at <= MP_MOST_MOMENTS; at += 2) {
         mp_moment moment = history->moments[mp_min(at, MP_MOST_MOMENTS - 1)];

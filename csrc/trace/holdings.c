@@ -87,7 +87,8 @@ static bool look_at(mp_holdings *holdings, mp_sites *sites, unfilled_block *bloc
 
 void mp_holdings_look(mp_holdings *holdings, mp_sites *sites, mp_probe probe) {
     mp_table *table = &holdings->unfilled;
-    size_t slots = mp_min(table->capacity, SLOTS_PER_LOOK), effort = 0;
+    size_t slots = mp_min(table->capacity, SLOTS_PER_LOOK);
+    size_t effort = 0;
     while (slots && table->count && effort < EFFORT_PER_LOOK) {
         size_t at = holdings->next_slot % table->capacity;
         unfilled_block *block = (unfilled_block *)mp_table_slot(table, sizeof *block, at);

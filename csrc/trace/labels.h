@@ -26,7 +26,8 @@ static inline uint32_t mp_labels_number(mp_labels *labels, uint64_t key,
                                         const void *subject) {
     mp_label *label = mp_table_find(&labels->index, sizeof *label, key |= 1);
     if (label) return label->number;
-    size_t count = labels->index.count, length = labels->text.length;
+    size_t count = labels->index.count;
+    size_t length = labels->text.length;
     if (count == MP_MAX_LABELS || !mp_trace_reserve(&labels->index, sizeof *label))
         return MP_NO_INDEX;
     write(&labels->text, subject);
@@ -37,7 +38,8 @@ static inline uint32_t mp_labels_number(mp_labels *labels, uint64_t key,
         return MP_NO_INDEX;
     }
     label = mp_table_insert(&labels->index, sizeof *label, key);
-    return label->number = (uint32_t)count;
+    label->number = (uint32_t)count;
+    return label->number;
 }
 
 static inline void mp_labels_destroy(mp_labels *labels) {

@@ -202,7 +202,8 @@ bool mp_recorder_resident(mp_recorder *recorder, size_t resident, size_t pool_by
     mp_sample *now = &recorder->resident_now;
     mp_holdings *holdings = &recorder->holdings;
     mp_reading reading = {elapsed_ns(recorder), resident, pool_bytes, mp_trace_own_bytes()};
-    size_t written = holdings->total.written, growth = mp_excess(resident, now->live);
+    size_t written = holdings->total.written;
+    size_t growth = mp_excess(resident, now->live);
     if (resident != now->live || holdings->new_count)
         mp_holdings_look(holdings, &recorder->sites, probe);
     if (!resident) return false;

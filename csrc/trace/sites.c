@@ -27,7 +27,8 @@ static uint32_t find_or_add(mp_sites *sites, uint32_t parent, uint32_t place) {
     sites->items[sites->count] =
         (mp_call_site){.place = place, .parent = parent, .device = sites->items[parent].device};
     entry = mp_table_insert(&sites->index, sizeof *entry, key);
-    return entry->site = sites->count++;
+    entry->site = sites->count++;
+    return entry->site;
 }
 
 uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *stack,
@@ -35,7 +36,8 @@ uint32_t mp_sites_locate(mp_sites *sites, uint32_t root, const mp_call_stack *st
     uint32_t site = root;
     *shortened = stack->shortened;
     for (unsigned level = 0; level < stack->depth; level++) {
-        uint32_t place = stack->places[stack->depth - 1 - level], child = sites->recent[level];
+        uint32_t place = stack->places[stack->depth - 1 - level];
+        uint32_t child = sites->recent[level];
         if (sites->items[child].parent != site || sites->items[child].place != place) {
             child = find_or_add(sites, site, place);
             if (child == MP_NO_INDEX) {

@@ -36,7 +36,8 @@ enum { GLANCES = 8, WINDOWS = 128, WINDOW_PAGES = 16, MOST_PAGES = 512 };
 #define PRESENT_AND_UNSHARED (1ull << 63 | 1ull << 56)
 
 bool mp_peek(void *to, const void *from, size_t size) {
-    struct iovec local = {to, size}, remote = {(void *)from, size};
+    struct iovec local = {to, size};
+    struct iovec remote = {(void *)from, size};
     return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
@@ -81,7 +82,8 @@ static double written_share(size_t first, size_t pages, size_t windows, size_t w
 
 size_t mp_probe_written(uintptr_t address, size_t size) {
     if (page_map < 0) page_map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    size_t page = mp_os_page_size(), first = address / page;
+    size_t page = mp_os_page_size();
+    size_t first = address / page;
     size_t pages = (address + size - 1) / page + 1 - first;
     double share;
     if (pages <= MOST_PAGES) {
@@ -106,7 +108,9 @@ uint64_t mp_thread_cpu_ns(unsigned long thread) {
 }
 
 mp_thread_status mp_read_thread_status(unsigned long thread) {
-    char path[64], text[256], state = 0;
+    char path[64];
+    char text[256];
+    char state = 0;
     size_t minor = 0;
     snprintf(path, sizeof path, "/proc/self/task/%lu/stat", thread);
     const char *name_end = strrchr(read_text(path, text, sizeof text), ')');

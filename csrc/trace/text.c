@@ -21,7 +21,9 @@ void mp_text_number(mp_text *text, uint64_t number) {
         mp_text_put(text, "null");
         return;
     }
-    char digits[20], *end = digits + sizeof digits, *first = end;
+    char digits[20];
+    char *end = digits + sizeof digits;
+    char *first = end;
     do
         *--first = (char)('0' + number % 10);
     while (number /= 10);

@@ -16,7 +16,8 @@ static void extend(mp_bucket *bucket, const mp_sample *lowest, const mp_sample *
 static void thin(mp_timeline *timeline) {
     while (timeline->count > MP_TIMELINE_BUCKETS * 3 / 4) {
         timeline->shift++;
-        mp_bucket *kept = timeline->buckets, *end = kept + timeline->count;
+        mp_bucket *kept = timeline->buckets;
+        mp_bucket *end = kept + timeline->count;
         for (mp_bucket *next = kept + 1; next < end; next++) {
             if (covers(timeline, kept, next->last.time_ns))
                 extend(kept, &next->lowest, &next->highest, &next->last);

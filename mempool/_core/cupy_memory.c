@@ -55,7 +55,8 @@ static PyObject *fill_in_pointer(PyObject *memory, intptr_t start, size_t size, 
     memory_fields *fields = (memory_fields *)memory;
     fields->address = start;
     fields->size = size;
-    fields->device = pointer->device = device;
+    fields->device = device;
+    pointer->device = device;
     pointer->address = start + (intptr_t)offset;
     Py_XSETREF(pointer->memory, Py_NewRef(memory));
     return (PyObject *)pointer;
@@ -92,7 +93,8 @@ static int probe_layouts(void) {
 }
 
 bool mp_cupy_change_type(PyObject *instance, PyObject *subclass) {
-    PyTypeObject *old = Py_TYPE(instance), *new = (PyTypeObject *)subclass;
+    PyTypeObject *old = Py_TYPE(instance);
+    PyTypeObject *new = (PyTypeObject *)subclass;
     if (new->tp_base != old || new->tp_basicsize != old->tp_basicsize ||
         new->tp_dictoffset != old->tp_dictoffset ||
         new->tp_weaklistoffset != old->tp_weaklistoffset || PyType_IS_GC(new) != PyType_IS_GC(old))

@@ -65,7 +65,8 @@ static void *planned_calloc(void *context, size_t count, size_t item_size) {
 static void *planned_realloc(void *context, void *block, size_t size) {
     route *to = context;
     if (!block) return planned_malloc(to, size);
-    size_t ticket, capacity = mp_replay_resizing(to->replay, block, &ticket);
+    size_t ticket;
+    size_t capacity = mp_replay_resizing(to->replay, block, &ticket);
     if (!capacity)
         return mp_resize(to->pool, &block, size) == MP_OK ? noted(to, ticket, block) : NULL;
     void *moved = mp_alloc(to->pool, size);

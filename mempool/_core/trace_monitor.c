@@ -136,7 +136,8 @@ static bool write_trace(const char *ending) {
     mp_text_put(&text, ",\"ending\":");
     mp_text_put(&text, ending);
     mp_text_put(&text, "}\n");
-    bool is_whole = !text.failed, done = replace(&trace_file);
+    bool is_whole = !text.failed;
+    bool done = replace(&trace_file);
     if (!done) mark_as_stale(is_whole ? errno : ENOMEM);
     return done;
 }
@@ -230,8 +231,8 @@ static void on_sigterm(int number) {
 }
 
 void mp_monitor_catch_sigterm(void) {
-    struct sigaction current,
-        ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
+    struct sigaction current;
+    struct sigaction ours = {.sa_handler = on_sigterm, .sa_flags = SA_NODEFER | SA_RESTART};
     if (is_on_duty() && sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
         sigaction(SIGTERM, &ours, NULL);
 }
@@ -305,11 +306,14 @@ void mp_monitor_resume(void) {
 /* Whatever the thread was changing is abandoned, not freed. */
 static void start_afresh(void) {
     pthread_mutex_init(&mutex, NULL);
-    trace_file = usage_file = (kept_file){0};
+    trace_file = (kept_file){0};
+    usage_file = (kept_file){0};
     kept_recorder = NULL;
     last_words = NULL;
     text = (mp_text){0};
-    keeps_files = is_terminated = has_written_ending = false;
+    keeps_files = false;
+    is_terminated = false;
+    has_written_ending = false;
     mp_service_reset(&service);
 }
 

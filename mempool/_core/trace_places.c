@@ -34,7 +34,8 @@ static int64_t read_change(const uint8_t *at, const uint8_t *end) {
 
 static int64_t line_of(const mp_place *place) {
     const uint8_t *end = place->line_table + place->table_length;
-    int64_t line = place->first_line, covered = 0;
+    int64_t line = place->first_line;
+    int64_t covered = 0;
     for (const uint8_t *at = place->line_table; at < end; at++) {
         if (!(*at & 128)) continue;
         int kind = *at >> 3 & 15;
@@ -52,7 +53,8 @@ static int64_t line_of(const mp_place *place) {
 enum { NO_LINE = -128 };
 
 static int64_t line_of(const mp_place *place) {
-    int64_t line = place->first_line, covered = 0;
+    int64_t line = place->first_line;
+    int64_t covered = 0;
     for (size_t at = 0; at + 1 < place->table_length; at += 2) {
         int change = (int8_t)place->line_table[at + 1];
         if (change != NO_LINE) line += change;

@@ -64,7 +64,8 @@ static size_t look_at_threads(size_t resident, bool is_growing) {
 }
 
 static void sample(const mp_running *traces) {
-    size_t resident = mp_read_resident(), bytes = 0;
+    size_t resident = mp_read_resident();
+    size_t bytes = 0;
     bool is_growing = read_process(traces, resident);
     size_t was_waiting = waiting_bytes;
     waiting_bytes = 0;

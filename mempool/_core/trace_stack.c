@@ -36,7 +36,8 @@ static inline uint64_t hash_of_ending(const void *bytes, size_t length) {
  * draws on its names and its table of lines. */
 static inline uint64_t key_of(const own_place *place) {
     PyCodeObject *code = place->code;
-    PyObject *file = code->co_filename, *lines = code->co_linetable;
+    PyObject *file = code->co_filename;
+    PyObject *lines = code->co_linetable;
     uint64_t key = mp_mix((uintptr_t)code, (uint64_t)place->instruction << 47);
     key = mp_mix(key + (uint64_t)code->co_firstlineno, (uintptr_t)code->co_name);
     key = mp_mix(key, hash_of_ending(PyBytes_AS_STRING(lines), (size_t)PyBytes_GET_SIZE(lines)));

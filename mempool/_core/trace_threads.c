@@ -148,7 +148,8 @@ static watched_thread *find_thread(unsigned at, unsigned *end, PyThreadState *ad
 
 static void follow_all(void) {
     unsigned end = thread_count;
-    PyThreadState state, *next = PyInterpreterState_ThreadHead(interpreter); /* reads one field */
+    PyThreadState state;
+    PyThreadState *next = PyInterpreterState_ThreadHead(interpreter); /* reads one field */
     for (thread_count = 0; thread_count < MOST_THREADS; thread_count++, next = state.next) {
         if (!PEEK(state, next) || state.interp != interpreter) break;
 #if PY_VERSION_HEX >= 0x030B0000
@@ -173,7 +174,8 @@ static size_t look_closely(watched_thread *thread) {
 }
 
 static watched_thread *most_faulting(void) {
-    size_t all = mp_os_process_faults(), most = (all - process_faults) / 4;
+    size_t all = mp_os_process_faults();
+    size_t most = (all - process_faults) / 4;
     watched_thread *found = NULL;
     process_faults = all;
     for (watched_thread *thread = threads; thread < threads + thread_count; thread++) {
