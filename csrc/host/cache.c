@@ -88,6 +88,9 @@ mp_range mp_cache_keep_to_peak(mp_heap *heap, const mp_extent *block, mp_range f
     size_t excess = over_budget(heap);
     if (excess && may_move) fresh = move_idle_granules(heap, fresh, excess);
     size_t released = release(heap, may_move ? over_budget(heap) : displaced_by(heap, fresh));
+    /* What is left is scraps between live blocks, which hold no whole page. Counting them as cache
+     * would use up the margin, and each new granule would be given back at once. */
+    if (over_budget(heap)) cache->peak = mp_heap_committed(heap);
     /* A loop whose blocks need more room than the margin allows would pay for it on every turn. So
      * each time that the rule bites without a new peak, the margin widens, up to a bound: quickly
      * if pages were lost, slowly if they were only moved. */

@@ -5,8 +5,9 @@
 #include "host/prefault.h"
 #include "os/os.h"
 
-/* A hole with its own advice or protection adds two kernel mappings, and a process may have 65,530.
- * Further holes only lose their pages. */
+/* A hole with its own protection adds two kernel mappings, and a process may have 65,530. Further
+ * holes stay open. They must still lose their huge pages, or a neighbour's touch would fill them.
+ */
 enum { MOST_MAPPED_HOLES = 1024 };
 
 uintptr_t mp_pages_reserve(const mp_backend *host, size_t size) {
@@ -42,7 +43,7 @@ bool mp_pages_release(const mp_backend *host, const mp_hole *hole) {
     mp_range pages = hole->pages;
     mp_range granules = mp_outer(pages, MP_GRANULE);
     mp_prefault_cancel(pages);
-    if (hole->others > MOST_MAPPED_HOLES) return mp_os_discard(pages);
+    if (hole->others > MOST_MAPPED_HOLES) return discard(pages, hole->owned);
     mp_range emptied = mp_overlap(granules, mp_inner(hole->vacant, MP_GRANULE));
     if (mp_length(emptied))
         return discard((mp_range){pages.start, emptied.start}, hole->owned) &&

@@ -405,3 +405,24 @@ def test_the_kernel_is_not_left_to_fill_unwritten_arrays_with_huge_pages(isolate
         advised = [array for array in kept if any(array.ctypes.data in each for each in huge)]
         assert mappings and len(advised) <= 16
     """)
+
+
+@pytest.mark.linux
+def test_no_hole_keeps_its_huge_pages_however_many_there_are(isolated):
+    isolated("""
+        import re
+
+        pool = mempool.install()
+        arrays = []
+        for _ in range(3000):
+            arrays.append(np.ones(100_000, "uint8"))
+            time.sleep(0.0001)  # so that slow faults do not pause huge pages throughout
+        holes = [array.ctypes.data + 50_000 for array in arrays[::2]]
+        for place in range(0, len(arrays), 2):
+            arrays[place] = None
+        pool.trim()
+        text = open("/proc/self/smaps").read()
+        mappings = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", text)
+        huge = [range(int(a, 16), int(b, 16)) for a, b, flags in mappings if " hg" in flags]
+        assert mappings and not any(hole in each for hole in holes for each in huge)
+    """)
