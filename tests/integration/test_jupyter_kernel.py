@@ -26,8 +26,9 @@ def start_kernel():
         return run
 
     yield start
-    started[1].stop_channels()
-    started[0].shutdown_kernel(now=True)
+    if started:
+        started[1].stop_channels()
+        started[0].shutdown_kernel(now=True)
 
 
 def test_the_extension_pools_later_cells_and_traces_one(start_kernel, tmp_path):

@@ -31,11 +31,10 @@ def holders(figures):
 @pytest.mark.linux
 def test_native_blocks_go_to_their_line_and_span_with_or_without_the_gil(mempool_command, tmp_path):
     program = """
-        import ctypes, threading, numpy as np, mempool
-        libc = ctypes.CDLL(None)
-        malloc = libc.malloc  # which drops the GIL, unlike a PYFUNCTYPE
+        import ctypes, threading, numpy as np, mempool; from ctypes import *
+        malloc = ctypes.CDLL(None).malloc  # which drops the GIL, unlike a PYFUNCTYPE
         array = np.ones(2**20)
-        ctypes.memset(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("malloc", libc))(2**24), 1, 2**24)
+        ctypes.memset(PYFUNCTYPE(c_void_p)(("malloc", pythonapi))(2**24), 1, 2**24)
         with mempool.span("work"):
             malloc(2**25)
         thread = threading.Thread(target=lambda: malloc(2**26))
