@@ -35,6 +35,14 @@ def small_blocks(mebibytes):
         time.sleep(0.005)
     return blocks
 
+def gradually(size, count):
+    # Slow enough for the janitor to trim malloc's heap meanwhile, even on a busy machine.
+    arrays = []
+    for _ in range(count):
+        arrays.append(filled(size))
+        time.sleep(0.005 * size / MIB)
+    return arrays
+
 def report(field):
     print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith(field)))
 """
@@ -44,7 +52,7 @@ PROGRAMS = {
         for number, block in enumerate(blocks):
             if number % 25:
                 libc.free(block)
-        arrays = [filled(30 * KIB) for _ in range(3000)]
+        arrays = gradually(30 * KIB, 3000)
         report("VmHWM")
     """,
     "arrays take over malloc's thinly written heap": """
@@ -65,7 +73,7 @@ PROGRAMS = {
         filled(100 * MIB)
         for block in sorted(small_blocks(100))[:-1]:
             libc.free(block)
-        arrays = [filled(5 * MIB) for _ in range(20)]
+        arrays = gradually(5 * MIB, 20)
         report("VmHWM")
     """,
     "larger arrays take over from tiny ones": """
