@@ -41,7 +41,7 @@ def main() -> None:
     for name, service in services.items():
         service.communicate()
         median = statistics.median(answer[0] for answer in answers[name])
-        share = answers[name][-1][1] / (options.gap * options.requests)
+        share = max(answers[name][-1][1], 0) / (options.gap * options.requests)
         rows.append([name, f"{median:.2f}", f"{100 * share:.2f}"])
     print_table(["", "Median request, ms", "Other threads, % of a core"], rows)
 

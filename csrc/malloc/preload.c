@@ -281,6 +281,15 @@ EXPORTED const char *__asan_default_options(void) {
     return "verify_asan_link_order=0";
 }
 
+/* jemalloc, tcmalloc and mimalloc have their own `operator delete`, and libraries pass malloc's
+ * blocks to `sdallocx` if there is one. Neither goes through our `free`. Defining them here would
+ * also capture the calls of libraries that have their own, so such an allocator keeps malloc. */
+static bool next_frees_by_other_ways(void) {
+    return find_function(RTLD_NEXT, "sdallocx") ||
+           mp_are_in_one_library(find_function(RTLD_NEXT, "malloc"),
+                                 find_function(RTLD_NEXT, "_ZdlPv"));
+}
+
 /* Whether every function that takes a block is ours, and none beneath needs to see them all. */
 static const char *obstacle(void) {
     static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init",
@@ -292,6 +301,7 @@ static const char *obstacle(void) {
      */
     if (!mp_are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
         return "another allocator comes before mempool's";
+    if (next_frees_by_other_ways()) return "another allocator serves it";
     return NULL;
 }
 

@@ -60,28 +60,56 @@ def run(code, *arguments, beneath=None, stderr=""):
     assert stderr in result.stderr if stderr else not result.stderr
 
 
-@pytest.mark.parametrize("beneath", [None, "hooks", "jemalloc", "tcmalloc_minimal", "mimalloc"])
-def test_the_contract_holds_over_any_allocator(build, beneath):
-    library = (
-        build("hooks") if beneath == "hooks" else beneath and ctypes.util.find_library(beneath)
-    )
-    if beneath and not library:
-        pytest.skip(f"{beneath} is not installed")
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_the_contract_holds(build, is_hooked):
     code = """
         contract = ctypes.CDLL(sys.argv[1])
         assert served_bytes(lambda: libc.malloc(1 << 20)) >= 1 << 20
         assert served_bytes(lambda: libc.malloc(1000)) == 0
-        if sys.argv[2] in ("None", "hooks"):  # Others have their own ways with impossible sizes.
-            contract.edges()
-            foreign = ctypes.CDLL("libc.so.6")["__libc_malloc"]
-            foreign.restype = c_void_p
-            older = ctypes.memset(foreign(1 << 20), 5, 1 << 20)
-            contract.cross_the_threshold(c_void_p(older), 1 << 20)
+        contract.edges()
+        foreign = ctypes.CDLL("libc.so.6")["__libc_malloc"]
+        foreign.restype = c_void_p
+        older = ctypes.memset(foreign(1 << 20), 5, 1 << 20)
+        contract.cross_the_threshold(c_void_p(older), 1 << 20)
         contract.cross_the_threshold(None, 0)
         contract.stress(3, 600)
         mempool.default_pool().check()
     """
-    run(code, build("contract"), str(beneath), beneath=library)
+    run(code, build("contract"), beneath=build("hooks") if is_hooked else None)
+
+
+@pytest.mark.parametrize("door", ["_ZdlPv", "sdallocx"])
+def test_malloc_is_left_to_an_allocator_that_frees_by_other_ways(tmp_path, door):
+    library = tmp_path / "liballocator.so"
+    source = Path(__file__).parent / "native/side_door.c"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", f"-DSIDE_DOOR={door}", source, "-o", library], check=True
+    )
+    code = f"""
+        import numpy as np
+
+        libc.{door}(c_void_p(libc.malloc(1 << 20)))
+        array = np.ones(1 << 20, "uint8")
+        assert mempool.default_pool().stats().current_usage >= array.nbytes
+    """
+    run(code, beneath=library)
+
+
+@pytest.mark.parametrize("name", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
+def test_the_contract_and_delete_hold_over_other_allocators(build, name):
+    code = """
+        aligned_new, sized_delete = libc._ZnwmSt11align_val_t, libc._ZdlPvmSt11align_val_t
+        aligned_new.restype = c_void_p
+        size, alignment = c_size_t(1 << 20), c_size_t(64)
+        for block in [aligned_new(size, alignment) for _ in range(50)]:
+            sized_delete(c_void_p(block), size, alignment)
+        libc._ZdlPv(c_void_p(libc.malloc(1 << 20)))
+        contract = ctypes.CDLL(sys.argv[1])
+        contract.cross_the_threshold(None, 0)
+        contract.stress(3, 600)
+    """
+    library = ctypes.util.find_library(name) or pytest.skip(f"{name} is not installed")
+    run(code, build("contract"), beneath=library)
 
 
 def test_arrays_survive_a_hook_that_drops_mremaps_fifth_argument(build):
