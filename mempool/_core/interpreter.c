@@ -35,13 +35,25 @@ static bool is_main_thread(void) {
            PyGILState_GetThisThreadState() == main_state;
 }
 
+static bool is_among(const void *function, const void **functions, int count) {
+    for (int at = 0; at < count; at++)
+        if (functions[at] == function) return true;
+    return false;
+}
+
+/* Only a function's innermost frame counts. Otherwise every path through a recursion would be a new
+ * site, and none would ever have credit. */
 static uint64_t hash_of_stack(void) {
     PyThreadState *thread = mp_attached_thread();
     if (!thread && is_main_thread()) thread = main_state;
     uint64_t hash = 0;
     python_frame *frame = thread ? INNERMOST(thread) : NULL;
-    for (int depth = 0; frame && depth < FRAMES; depth++, frame = CALLER(frame))
-        hash = (hash + place_of(frame)) * MP_HASH_FACTOR;
+    const void *functions[FRAMES];
+    for (int depth = 0; frame && depth < FRAMES; depth++, frame = CALLER(frame)) {
+        functions[depth] = CODE(frame);
+        if (!is_among(functions[depth], functions, depth))
+            hash = (hash + place_of(frame)) * MP_HASH_FACTOR;
+    }
     return hash;
 }
 

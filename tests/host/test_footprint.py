@@ -125,6 +125,24 @@ def test_a_warm_loop_does_not_fault(isolated, switch):
     )
 
 
+@pytest.mark.linux
+def test_a_recursion_earns_credit_as_a_loop_does(isolated):
+    isolated("""
+        pool = mempool.install()
+        np.ones(1 << 24)
+
+        def split(depth):
+            np.ones(9 << 20, "uint8")
+            if depth:
+                split(depth - 1)
+                split(depth - 1)
+
+        pool.reset_stats()
+        split(5)
+        assert pool.stats().reuse_count >= pool.stats().allocation_count - 10, pool.stats()
+    """)
+
+
 @pytest.mark.skipif(
     not os.path.isdir("/sys/kernel/mm/transparent_hugepage"), reason="no huge pages"
 )
