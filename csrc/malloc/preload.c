@@ -290,7 +290,7 @@ static bool next_frees_by_other_ways(void) {
                                  find_function(RTLD_NEXT, "_ZdlPv"));
 }
 
-/* Whether every function that takes a block is ours, and none beneath needs to see them all. */
+/* Whether every C function that takes a block is ours, and none beneath needs to see them all. */
 static const char *obstacle(void) {
     static const char *const sanitizers[] = {"__asan_init", "__lsan_init", "__tsan_init",
                                              "__msan_init", "__hwasan_init"};
@@ -301,7 +301,6 @@ static const char *obstacle(void) {
      */
     if (!mp_are_in_one_library(obstacle, find_function(RTLD_DEFAULT, "malloc_usable_size")))
         return "another allocator comes before mempool's";
-    if (next_frees_by_other_ways()) return "another allocator serves it";
     return NULL;
 }
 
@@ -315,6 +314,7 @@ EXPORTED const char *mempool_preload_serve_2(const mp_malloc_server *offered) {
     page_map = offered->page_map;
     server = offered;
     if (is_tuned) offered->note_tuning();
+    if (next_frees_by_other_ways()) return MP_FREES_ONLY;
     threshold = offered->threshold;
     /* A dlopen on another thread sets its flag and then the threshold, so one of us has the last
      * word. */

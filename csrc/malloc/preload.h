@@ -29,6 +29,8 @@ typedef struct {
  * server, the call only says that this Python has mempool. */
 #define MP_PRELOAD_ENTRY "mempool_preload_serve_2"
 const char *mempool_preload_serve_2(const mp_malloc_server *server);
+/* With this reason the server gets no requests, but `free` and its kin accept its blocks. */
+#define MP_FREES_ONLY "another allocator serves all but Python's large blocks"
 
 /* ---- For any hook on an allocator ---- */
 

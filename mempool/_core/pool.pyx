@@ -16,6 +16,7 @@ import os
 # this one as it starts.
 
 cdef extern from "malloc/serve.h" nogil:
+    const char *MP_FREES_ONLY
     const char *mp_malloc_serve(mp_pool *pool)
     size_t mp_native_bytes()
 
@@ -268,9 +269,13 @@ def serve_malloc():
     """Serve malloc's large blocks from the default pool. Return None, or else why not."""
     cdef RawPool pool = default_host_pool()
     cdef const char *reason = mp_malloc_serve(pool.pool)
-    if reason == NULL:
+    why_not = None if reason == NULL else reason.decode()
+    # CPython's own blocks never go to another allocator's `delete`, so they can still be pooled.
+    frees_only = why_not == MP_FREES_ONLY.decode()
+    if why_not is None or frees_only:
         mp_watch_raw_allocator(pool.pool)
-    return None if reason == NULL else reason.decode()
+        mp_serve_raw_allocator(frees_only)
+    return why_not
 
 
 def serve_raw_allocator(bint wanted):

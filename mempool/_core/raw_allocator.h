@@ -1,5 +1,5 @@
 /* A hook on CPython's raw allocator, through which large `bytes`, pickles and Numba's arrays come.
- * It is for processes that could not be preloaded. */
+ * It is for processes whose malloc is not pooled. */
 #ifndef MP_RAW_ALLOCATOR_H
 #define MP_RAW_ALLOCATOR_H
 

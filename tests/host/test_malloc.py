@@ -91,6 +91,11 @@ def test_malloc_is_left_to_an_allocator_that_frees_by_other_ways(tmp_path, door)
         libc.{door}(c_void_p(libc.malloc(1 << 20)))
         array = np.ones(1 << 20, "uint8")
         assert mempool.default_pool().stats().current_usage >= array.nbytes
+        assert served_bytes(lambda: bytes(1 << 20)) >= 1 << 20
+        raw_malloc = ctypes.pythonapi.PyMem_RawMalloc
+        raw_malloc.restype = c_void_p
+        block = raw_malloc(c_size_t(1 << 20))
+        assert served_bytes(lambda: libc.free(block)) <= -1 << 20
     """
     run(code, beneath=library)
 
