@@ -51,9 +51,10 @@ void mp_remainder_charge(mp_remainder *remainder, mp_holdings *holdings, mp_site
         suspect = &remainder->suspects[remainder->catches % MP_SUSPECTS];
         suspect->allowance = 0;
     }
+    bytes = mp_min(bytes, remainder->waiting);
     size_t allowance = mp_max(suspect->allowance, ALLOWANCE_PER_BYTE * bytes);
     *suspect = (mp_suspect){site, allowance, remainder->last.time_ns};
-    charge(remainder, holdings, sites, site, mp_min(bytes, remainder->waiting));
+    charge(remainder, holdings, sites, site, bytes);
     uint32_t at = find_or_add_charge(remainder, site);
     if (at == MP_NO_INDEX) return;
     mp_charge latest = remainder->charges[at];

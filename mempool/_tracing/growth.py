@@ -131,7 +131,8 @@ def _steady_rise(series: Series, first: int, last: int) -> Rise | None:
         bisect_right(clock, clock[start] + span * share, start, end + 1) - 1
         for share in (0.25, 0.5, 0.75)
     )
-    is_even = floor[quarter] < floor[late_quarter]
+    # After a warm-up, an estimate that strays a little is no further growth.
+    is_even = floor[late_quarter] - floor[quarter] >= min(gain / 4, LEAST_ESTIMATE)
     keeps_pace = floor[end] - floor[half] >= 2 * LEAST_PACE * (floor[half] - floor[quarter])
     # A line whose blocks only vary in size has a floor that rises towards its largest one, too.
     is_higher = floor[late_quarter] > median(values[start : half + 1])

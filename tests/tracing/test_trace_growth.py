@@ -49,6 +49,9 @@ NO_LEAKS = {
     "warm-up": lambda at: min(at, 110),
     "cache that fills ever slower": lambda at: 300 * (1 - math.exp(-at / 45)),
     "full cache": lambda at: min(at, 60) + at % 3,
+    "full cache whose estimate strays": lambda at: (
+        min(at, 13) + (at > 70) / 2 + (at > 130) + (at == 190)
+    ),
     "batches": lambda at: at % 50 * 4,
     "long batches": lambda at: at % 100 * 4,
     "rise and fall": lambda at: min(at, 200 - at),
