@@ -49,7 +49,9 @@ def test_a_few_large_arrays_among_many_tiny_ones_do_not_pile_up(advice_on):
 
 
 def test_arrays_that_a_loop_keeps_do(advice_on):
-    assert "pile up" in advice_on("mine.py", "[np.ones(2**18) for _ in range(9)]")
+    # A slow pile that lasted until the end would be a leak, so the program goes on without it.
+    body = "[np.ones(2**18) for _ in range(9)]\n    import time\n    time.sleep(0.5)"
+    assert "pile up" in advice_on("mine.py", body)
 
 
 @pytest.mark.linux
