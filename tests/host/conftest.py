@@ -12,7 +12,7 @@ import mempool
 MIB = 1 << 20
 
 def resident():
-    with open("/proc/self/statm") as statm:
+    with open("/proc/self/statm", "rb", buffering=0) as statm:  # a buffer would be traffic
         return int(statm.read().split()[1]) * os.sysconf("SC_PAGESIZE")
 """
 

@@ -203,7 +203,7 @@ def test_arrays_reuse_what_malloc_freed():
         pool = mempool.install()
         libc.free(ctypes.memset(libc.malloc(40 << 20), 1, 40 << 20))
         pool.reset_stats()
-        np.empty(7 << 20, "uint8")
+        np.empty(4 << 20, "uint8")
         assert pool.stats().reuse_count == 1
     """)
 
